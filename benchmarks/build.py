@@ -16,7 +16,7 @@ USUAL_LOG_MB = 5
 _TIMED = """
 import atexit, collections, json, runpy, time
 from edgebuild import events
-from edgebuild.build.driver import DriverCall
+from edgebuild.builder.driver import DriverCall
 
 spent, step = collections.Counter(), events.step
 

@@ -1,4 +1,4 @@
-"""Write src/edgebuild/runtime/operators.jsonl by asking PyPI's ONNX Runtime wheels what they know.
+"""Write src/edgebuild/ort/operators.jsonl by asking PyPI's ONNX Runtime wheels what they know.
 
 Add the new release to RELEASES, then run `python -m tools.operator_table` on Python 3.11, which all of them support.
 """
@@ -7,7 +7,7 @@ import tempfile
 
 import msgspec
 
-from edgebuild.runtime.operators import TABLE, Operators, ask_for_operators
+from edgebuild.ort.operators import TABLE, Operators, ask_for_operators
 from edgebuild.system.files import write_atomically
 from tests.support.parts import make_venv
 

@@ -11,7 +11,7 @@ from edgebuild.audit.wheel import audit_wheel
 from edgebuild.binary import contents
 from edgebuild.binary.elf import parse_elf, read_elf
 from edgebuild.errors import InputError
-from edgebuild.target.named import named_target
+from edgebuild.targets.named import named_target
 from tests.support.binaries import c_library, cuda_library, library_needing, native_cuda_library, pack
 from tests.support.parts import call, need
 

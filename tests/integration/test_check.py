@@ -8,10 +8,10 @@ import subprocess
 
 import pytest
 
-from edgebuild.runtime.operators import ask_for_operators, tabled_operators
+from edgebuild.ort.operators import ask_for_operators, tabled_operators
 from edgebuild.system.cache import Cache
 from edgebuild.system.versions import satisfies
-from edgebuild.target.probe import probe
+from edgebuild.targets.probe import probe
 from edgebuild.workflow.check import Stack, check
 from tests.support import model_faults as faults
 from tests.support.cli import edgebuild

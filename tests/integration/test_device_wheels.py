@@ -3,12 +3,12 @@
 import pytest
 from msgspec.structs import replace
 
-from edgebuild.build.record import load_record, record_path
+from edgebuild.builder.record import load_record, record_path
 from edgebuild.errors import RefusalError
-from edgebuild.runtime.locate import find_runtime
+from edgebuild.ort.locate import find_runtime
 from edgebuild.system import documents
 from edgebuild.system.cache import Cache
-from edgebuild.target.named import named_target, packaged_toolkit
+from edgebuild.targets.named import named_target, packaged_toolkit
 from edgebuild.workflow.device_options import ContentOptions
 from edgebuild.workflow.device_wheels import choose_wheels
 from tests.support.binaries import c_library, cuda_library, pack

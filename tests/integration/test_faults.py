@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from edgebuild.install.journal import FOLDER
+from edgebuild.packages.journal import FOLDER
 from tests.support import upstream
 from tests.support.builds import ORT, member, ort_wheel, snapshot, wheel_only
 from tests.support.cli import EDGEBUILD, edgebuild

@@ -12,7 +12,7 @@ from edgebuild.model import store
 from edgebuild.model.hub import list_repository
 from edgebuild.system import download
 from edgebuild.system.cache import Cache
-from edgebuild.target.file import load_target
+from edgebuild.targets.file import load_target
 from edgebuild.workflow.models import model_needs, obtain_model
 from edgebuild.workflow.pull import pull
 from tests.support import model_faults as faults

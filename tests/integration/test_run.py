@@ -7,10 +7,10 @@ import pytest
 
 from edgebuild import events
 from edgebuild.errors import SmokeError
-from edgebuild.infer.trials import model_trial
-from edgebuild.infer.worker import SCRIPT, Worker
+from edgebuild.inference.trials import model_trial
+from edgebuild.inference.worker import SCRIPT, Worker
 from edgebuild.system.cache import Cache
-from edgebuild.target.interpreter import find_interpreter
+from edgebuild.targets.interpreter import find_interpreter
 from edgebuild.workflow import run as workflow
 from edgebuild.workflow.smoke import smoke
 from tests.support import model_faults as faults

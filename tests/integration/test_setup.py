@@ -13,8 +13,8 @@ from msgspec.structs import replace
 from edgebuild.audit import wheel as auditor
 from edgebuild.findings import error
 from edgebuild.system.cache import Cache
-from edgebuild.target.file import save_target
-from edgebuild.target.named import named_target, packaged_toolkit
+from edgebuild.targets.file import save_target
+from edgebuild.targets.named import named_target, packaged_toolkit
 from edgebuild.workflow.device_options import SetupOptions
 from edgebuild.workflow.setup import setup
 from tests.support import parts, upstream

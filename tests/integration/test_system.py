@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from edgebuild.build.tuning import cmake_string
+from edgebuild.builder.tuning import cmake_string
 from edgebuild.errors import DownloadError, InputError
 from edgebuild.system import download as downloads
 from edgebuild.system import process

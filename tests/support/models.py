@@ -14,7 +14,7 @@ from edgebuild import events
 from edgebuild.errors import EdgebuildError
 from edgebuild.model.exports import export_for
 from edgebuild.model.tiny.files import write_self_test_model
-from edgebuild.target.interpreter import find_interpreter
+from edgebuild.targets.interpreter import find_interpreter
 from tests.support.parts import call, kept, make_venv, shared_venv
 
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"

@@ -2,11 +2,11 @@
 
 import functools
 
+from edgebuild.ort.runtime import Runtime
 from edgebuild.plan.request import Request
 from edgebuild.recipe.load import CANARY, GENAI, ONNXRUNTIME, load_recipe
 from edgebuild.recipe.published import published_wheels
-from edgebuild.runtime.runtime import Runtime
-from edgebuild.target.named import named_target
+from edgebuild.targets.named import named_target
 
 
 @functools.cache

@@ -7,11 +7,11 @@ import subprocess
 import tempfile
 from pathlib import Path
 
+import edgebuild.target
 from msgspec import structs
 
-import edgebuild.target
-from edgebuild.target.file import save_target
-from edgebuild.target.probe_root import probe_root
+from edgebuild.targets.file import save_target
+from edgebuild.targets.probe_root import probe_root
 from tests.support import parts
 from tests.support.builds import ORT
 from tests.support.parts import call, need
@@ -27,7 +27,7 @@ _CUDA_WHEELS = (
     *("nvidia-cuda-runtime==13.0.96", "nvidia-cuda-cccl==13.0.85", "nvidia-cuda-culibos==13.0.85"),
 )
 _UNUSED = ("/usr/share/doc/*", "/usr/share/man/*", "/usr/share/locale/*", "/usr/share/info/*")
-_CPUINFO = Path(edgebuild.target.__file__).with_name("cpuinfo.orin")
+_CPUINFO = Path(edgebuild.targets.__file__).with_name("cpuinfo.orin")
 _HANDLER = Path("/usr/lib/binfmt.d/qemu-aarch64.conf")
 
 

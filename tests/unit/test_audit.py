@@ -8,8 +8,8 @@ from edgebuild.audit.wheel import judge
 from edgebuild.binary.elf import Elf
 from edgebuild.binary.fatbin import GpuCode
 from edgebuild.binary.wheel import Wheel
-from edgebuild.target.named import named_target
-from edgebuild.target.target import Target, Toolkit
+from edgebuild.targets.named import named_target
+from edgebuild.targets.target import Target, Toolkit
 
 ORIN = named_target("orin-jp6.2")
 PC = Target(name="pc", arch="aarch64", glibc="2.36", glibcxx="3.4.30", python="3.10")

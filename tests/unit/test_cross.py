@@ -5,15 +5,15 @@ import pytest
 from msgspec import structs
 
 from edgebuild import events
+from edgebuild.container.docker import Docker
+from edgebuild.container.relay import Receiver, Sender
 from edgebuild.errors import InputError, RefusalError
 from edgebuild.findings import warning
 from edgebuild.system import documents
 from edgebuild.system.cache import Cache
-from edgebuild.system.docker import Docker
-from edgebuild.system.relay import Receiver, Sender
 from edgebuild.system.resources import shipped
-from edgebuild.target.images import default_images
-from edgebuild.target.named import named_target, named_targets
+from edgebuild.targets.images import default_images
+from edgebuild.targets.named import named_target, named_targets
 from edgebuild.workflow.cross import preflight
 from edgebuild.workflow.cross.options import CrossOptions
 from edgebuild.workflow.cross.planning import plan_in_images

@@ -17,9 +17,9 @@ from edgebuild.device.protocol import Description
 from edgebuild.guest.installer import fitness, probe
 from edgebuild.system.process import Result
 from edgebuild.system.ssh import require_host_name
-from edgebuild.target.named import named_target, packaged_toolkit
-from edgebuild.target.probe_root import probe_root
-from edgebuild.target.target import Toolkit
+from edgebuild.targets.named import named_target, packaged_toolkit
+from edgebuild.targets.probe_root import probe_root
+from edgebuild.targets.target import Toolkit
 from edgebuild.workflow.provision import provision
 from tests.support.models import failure_of
 from tests.support.planning import request_for

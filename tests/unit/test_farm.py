@@ -1,8 +1,8 @@
 import pytest
 
-from edgebuild.build.farm.farm import remote_storage
-from edgebuild.build.farm.helpers import slots
-from edgebuild.build.farm.tally import Tally, read_tally
+from edgebuild.builder.farm.farm import remote_storage
+from edgebuild.builder.farm.helpers import slots
+from edgebuild.builder.farm.tally import Tally, read_tally
 from edgebuild.errors import InputError
 from edgebuild.workflow.options import BuildOptions
 

@@ -6,10 +6,10 @@ import shutil
 import msgspec
 import pytest
 
-from edgebuild.build.record import load_record
-from edgebuild.install.journal import FOLDER, changes_in
+from edgebuild.builder.record import load_record
+from edgebuild.packages.journal import FOLDER, changes_in
 from edgebuild.recipe.load import load_recipe
-from edgebuild.target.file import load_target
+from edgebuild.targets.file import load_target
 from edgebuild.workflow.options import BuildOptions
 from edgebuild.workflow.replay import load_plan
 from tests.support.builds import snapshot

@@ -12,9 +12,9 @@ from PIL import Image
 
 from edgebuild import events
 from edgebuild.errors import InputError, SmokeError
-from edgebuild.infer.images import FILE_LIMIT, read_image
-from edgebuild.infer.proof import CudaOnlyError, prove
-from edgebuild.infer.trials import model_trial
+from edgebuild.inference.images import FILE_LIMIT, read_image
+from edgebuild.inference.proof import CudaOnlyError, prove
+from edgebuild.inference.trials import model_trial
 from edgebuild.model.chat import chat_format, with_image_tags
 from edgebuild.model.config import read_config
 from tests.support.models import Heard, edit_config, edit_json, tiny_model, tiny_text_model

@@ -15,8 +15,8 @@ from edgebuild.model.inspection import inspect_folder
 from edgebuild.model.memory import memory_findings
 from edgebuild.model.repairs import joined_merges, make_repairs
 from edgebuild.model.settings import genai_versions, settings_of
-from edgebuild.runtime.operators import known_operators, tabled_operators
-from edgebuild.target.file import load_target
+from edgebuild.ort.operators import known_operators, tabled_operators
+from edgebuild.targets.file import load_target
 from tests.support import model_faults as faults
 from tests.support.models import NEWEST, OLDEST, edit_config, linked_copy, tiny_model, tiny_text_model
 

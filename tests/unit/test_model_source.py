@@ -14,7 +14,7 @@ from edgebuild.model.selftest import self_test_model
 from edgebuild.model.source import HubModel, local_folder
 from edgebuild.model.variants import name_within, suitable
 from edgebuild.system.cache import Cache
-from edgebuild.target.file import load_target
+from edgebuild.targets.file import load_target
 from edgebuild.workflow.models import model_needs
 from tests.support.models import tiny_model
 

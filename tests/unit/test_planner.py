@@ -11,13 +11,13 @@ from packaging.version import Version
 
 from edgebuild.errors import RefusalError
 from edgebuild.model.needs import Need
+from edgebuild.ort.runtime import CUDA_PROVIDER, Runtime
 from edgebuild.plan.jobs import choose_jobs
 from edgebuild.plan.plan import Plan
 from edgebuild.plan.planner import make_plan
 from edgebuild.plan.specs import checkout_of
-from edgebuild.runtime.runtime import CUDA_PROVIDER, Runtime
-from edgebuild.target.named import named_target, named_targets, packaged_gcc, packaged_toolkit
-from edgebuild.target.target import Target
+from edgebuild.targets.named import named_target, named_targets, packaged_gcc, packaged_toolkit
+from edgebuild.targets.target import Target
 from tests.support.planning import request_for, shipped_data
 
 GENAI = shipped_data()["recipe"]

@@ -6,12 +6,12 @@ from msgspec.structs import replace
 
 from edgebuild.errors import InputError
 from edgebuild.plan.lacks import lacks
-from edgebuild.target import capacity
-from edgebuild.target.file import load_target, save_target
-from edgebuild.target.named import named_target
-from edgebuild.target.probe_root import probe_root
-from edgebuild.target.root import Root
-from edgebuild.target.target import Compiler, Target, Toolkit
+from edgebuild.targets import capacity
+from edgebuild.targets.file import load_target, save_target
+from edgebuild.targets.named import named_target
+from edgebuild.targets.probe_root import probe_root
+from edgebuild.targets.root import Root
+from edgebuild.targets.target import Compiler, Target, Toolkit
 from tests.support.planning import shipped_data
 from tests.support.upstream import DATA, write_files
 

@@ -10,8 +10,8 @@ from edgebuild.recipe.format import Recipe, Release
 from edgebuild.recipe.load import CANARY, GENAI, ONNXRUNTIME, load_recipe
 from edgebuild.recipe.published import published_wheels
 from edgebuild.system.versions import tightest
-from edgebuild.target import jetson
-from edgebuild.target.named import named_target
+from edgebuild.targets import jetson
+from edgebuild.targets.named import named_target
 from tools.reference.markdown import table
 
 _INTRODUCTION = """# Compatibility

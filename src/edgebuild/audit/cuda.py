@@ -7,7 +7,7 @@ from edgebuild.audit.libraries import external_needs
 from edgebuild.audit.wording import REBUILD, some
 from edgebuild.binary.elf import Elf
 from edgebuild.findings import Finding, error, note, warning
-from edgebuild.target.target import Target
+from edgebuild.targets.target import Target
 
 _SONAME = re.compile(r"lib(\w+)\.so\.(\d{1,3})[.\d]*")
 _NUMBERED_AS_CUDA = ("cudart", "cublas", "cublasLt", "nvrtc", "nvJitLink")

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from edgebuild.audit.wording import some
 from edgebuild.binary.elf import Elf
 from edgebuild.findings import Finding, error, warning
-from edgebuild.target.target import Target
+from edgebuild.targets.target import Target
 
 _JETSON_SMS = frozenset({53, 62, 72, 87, 110})
 

@@ -8,7 +8,7 @@ from edgebuild.audit.versions import numbers
 from edgebuild.audit.wording import REBUILD, some
 from edgebuild.binary.elf import Elf
 from edgebuild.findings import Finding, error, warning
-from edgebuild.target.target import Target
+from edgebuild.targets.target import Target
 
 _ON_EVERY_SYSTEM = re.compile(r"ld-linux.*|lib(c|m|mvec|dl|rt|pthread|util|resolv|anl|gcc_s|stdc\+\+|atomic|z)\.so\..*")
 # CUDA's libraries have checks of their own, and ORT's come from the ORT wheel.

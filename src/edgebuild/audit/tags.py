@@ -13,7 +13,7 @@ from edgebuild.audit.wording import REBUILD, some
 from edgebuild.binary.elf import Elf
 from edgebuild.binary.wheel import Wheel
 from edgebuild.findings import Finding, error, note, warning
-from edgebuild.target.target import Target
+from edgebuild.targets.target import Target
 
 _LINUX = re.compile(r"(?P<family>linux|manylinux\d+|(?:many|musl)linux_\d+_\d+)_(?P<arch>.+)")
 _LEGACY_GLIBC = {"manylinux1": (2, 5), "manylinux2010": (2, 12), "manylinux2014": (2, 17)}

@@ -13,8 +13,8 @@ from edgebuild.binary.contents import read_binaries
 from edgebuild.binary.elf import Elf
 from edgebuild.binary.wheel import Wheel, read_wheel
 from edgebuild.findings import Finding, note, warning
-from edgebuild.target.distributions import GENAI_DISTRIBUTIONS, ORT_DISTRIBUTIONS
-from edgebuild.target.target import Target
+from edgebuild.targets.distributions import GENAI_DISTRIBUTIONS, ORT_DISTRIBUTIONS
+from edgebuild.targets.target import Target
 
 _SEVERITIES = ("error", "warning", "note")
 _FIRST_ORT_WITH_C_LIBRARY = (1, 19)

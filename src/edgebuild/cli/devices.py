@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from edgebuild.cli.command import Outcome
 from edgebuild.device.protocol import Release
 from edgebuild.system.files import human_size
-from edgebuild.target.distributions import WATCHED_DISTRIBUTIONS
+from edgebuild.targets.distributions import WATCHED_DISTRIBUTIONS
 from edgebuild.workflow.deploy import HostReport
 
 

@@ -8,8 +8,8 @@ from edgebuild.binary.wheel import Wheel, read_wheel, record_hash
 from edgebuild.system.cache import Cache, fingerprint
 from edgebuild.system.files import replacing
 from edgebuild.system.resources import guest_script
-from edgebuild.target import jetson
-from edgebuild.target.target import Target, Toolkit
+from edgebuild.targets import jetson
+from edgebuild.targets.target import Target, Toolkit
 
 _NAME = "edgebuild_loader_path"
 _INFO = f"{_NAME}-1.dist-info"

@@ -8,8 +8,8 @@ from typing import IO, Any
 import msgspec
 
 from edgebuild.system.versions import major
-from edgebuild.target import jetson
-from edgebuild.target.target import Target
+from edgebuild.targets import jetson
+from edgebuild.targets.target import Target
 
 FORMAT = 1
 

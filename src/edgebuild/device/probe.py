@@ -11,10 +11,10 @@ from packaging.utils import canonicalize_name
 from edgebuild.device.installer import Installer
 from edgebuild.device.protocol import Description
 from edgebuild.system.resources import guest_script
-from edgebuild.target.distributions import WATCHED_DISTRIBUTIONS
-from edgebuild.target.probe_root import probe_root
-from edgebuild.target.root import Root
-from edgebuild.target.target import Target
+from edgebuild.targets.distributions import WATCHED_DISTRIBUTIONS
+from edgebuild.targets.probe_root import probe_root
+from edgebuild.targets.root import Root
+from edgebuild.targets.target import Target
 
 READ = (
     *("etc/os-release", "usr/lib/os-release", "etc/nv_tegra_release", "var/lib/dpkg/status", "proc/meminfo"),

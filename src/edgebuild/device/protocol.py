@@ -4,7 +4,7 @@ from typing import Any
 
 import msgspec
 
-from edgebuild.infer.protocol import Answer
+from edgebuild.inference.protocol import Answer
 
 
 class _Event(msgspec.Struct, frozen=True, tag_field="event"):

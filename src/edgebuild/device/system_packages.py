@@ -9,7 +9,7 @@ from edgebuild import events
 from edgebuild.errors import InstallError, RefusalError
 from edgebuild.system.privileges import may_become_root, run_as_root
 from edgebuild.system.process import command_line
-from edgebuild.target.remedies import Command, as_text
+from edgebuild.targets.remedies import Command, as_text
 
 # A flashed device updates itself after its first start, and holds apt's and dpkg's locks meanwhile.
 _LOCKED = re.compile(r"Could not get lock|lock (?:was|is) locked by another process")

@@ -45,7 +45,7 @@ step_edgebuild() {
     rm -r /tmp/uv
     # qemu 7 shows a guest this machine's /proc/cpuinfo, on which ONNX Runtime crashes. It looks here first.
     mkdir -p $home/qemu/proc
-    cp /edgebuild/src/edgebuild/target/cpuinfo.orin $home/qemu/proc/cpuinfo
+    cp /edgebuild/src/edgebuild/targets/cpuinfo.orin $home/qemu/proc/cpuinfo
 }
 
 step_build() {

@@ -1,6 +1,6 @@
 """Answer prompts with onnxruntime-genai 0.4.0 or newer. Needs only genai, and the NumPy that genai needs.
 
-Reads one JSON request from standard input and writes one JSON event a line; edgebuild.infer.protocol describes both.
+Reads one JSON request from standard input and writes one JSON event a line; inference/protocol.py describes both.
 An empty request, `{}`, only reports what is installed. genai's API is told apart by feature, not by version.
 """
 

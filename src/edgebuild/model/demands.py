@@ -7,7 +7,7 @@ from functools import partial
 from edgebuild.findings import Finding, error, warning
 from edgebuild.model.graph import Graph, Use
 from edgebuild.model.needs import Need
-from edgebuild.runtime.operators import Operators, known_operators
+from edgebuild.ort.operators import Operators, known_operators
 from edgebuild.system.versions import release_numbers
 
 # ORT's Python API does not tell which operators take any attribute; these were found by trying.

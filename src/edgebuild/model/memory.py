@@ -6,7 +6,7 @@ import msgspec
 
 from edgebuild.findings import Finding, error, warning
 from edgebuild.system.files import human_size
-from edgebuild.target.target import Target
+from edgebuild.targets.target import Target
 
 # These reserves are estimates; none was measured on a Jetson.
 _SYSTEM_SHARE, _SYSTEM_AT_MOST = 1 / 8, 2 * 2**30

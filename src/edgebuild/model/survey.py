@@ -11,7 +11,7 @@ from edgebuild.model.demands import Demand, beyond_all_releases, unmet_by
 from edgebuild.model.memory import Footprint
 from edgebuild.model.needs import Need
 from edgebuild.model.repairs import FIX, Repair
-from edgebuild.runtime.operators import Operators
+from edgebuild.ort.operators import Operators
 from edgebuild.system.versions import satisfies, tightest
 
 _FIXES = {

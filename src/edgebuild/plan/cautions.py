@@ -4,14 +4,14 @@ import shlex
 from collections.abc import Iterator
 
 from edgebuild.findings import Finding, note, warning
+from edgebuild.ort.runtime import FIRST_WHEEL_WITH_LIBRARY
 from edgebuild.plan.jobs import usable_memory_mb
 from edgebuild.plan.plan import Plan
 from edgebuild.plan.request import Request
 from edgebuild.plan.stacks import JETSON_INDEX, Stack, suitable_orts
 from edgebuild.recipe.format import Release
-from edgebuild.runtime.runtime import FIRST_WHEEL_WITH_LIBRARY
-from edgebuild.target import jetson, remedies
-from edgebuild.target.target import Target
+from edgebuild.targets import jetson, remedies
+from edgebuild.targets.target import Target
 
 _SWAP_HEADROOM_MB = 4096
 

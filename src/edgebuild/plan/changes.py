@@ -9,9 +9,9 @@ from typing import Any
 from msgspec import structs
 
 from edgebuild.plan.request import Request
-from edgebuild.target import jetson, remedies
-from edgebuild.target.named import packaged_gcc, packaged_toolkit
-from edgebuild.target.remedies import Command
+from edgebuild.targets import jetson, remedies
+from edgebuild.targets.named import packaged_gcc, packaged_toolkit
+from edgebuild.targets.remedies import Command
 
 _SPARE_PYTHON = "3.10"
 _SPARE_VENV = f"venv-{_SPARE_PYTHON}"

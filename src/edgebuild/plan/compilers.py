@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from edgebuild.recipe.format import Requirement
 from edgebuild.system.versions import satisfies, tightest
-from edgebuild.target.target import Compiler, Toolkit
+from edgebuild.targets.target import Compiler, Toolkit
 
 
 def cxx_range(requirements: Sequence[Requirement]) -> str:

@@ -1,6 +1,6 @@
 """How many compilers may run at once."""
 
-from edgebuild.target.target import Target
+from edgebuild.targets.target import Target
 
 # Of a machine that is not at hand, the system and a desktop are taken to use this much.
 _SYSTEM_MB = 1500

@@ -3,17 +3,17 @@
 from collections.abc import Iterator
 
 from edgebuild.findings import Finding, error, note, warning
+from edgebuild.ort.runtime import FIRST_WHEEL_WITH_LIBRARY
 from edgebuild.plan.compilers import choose_compilers, cxx_range, nvcc_range
 from edgebuild.plan.jobs import usable_memory_mb
 from edgebuild.plan.obstacles import jetpack_obstacle, rival_orts
 from edgebuild.recipe.format import Recipe
-from edgebuild.runtime.runtime import FIRST_WHEEL_WITH_LIBRARY
 from edgebuild.system.process import command_line
 from edgebuild.system.versions import satisfies
-from edgebuild.target import jetson, remedies
-from edgebuild.target.distributions import GENAI_DISTRIBUTIONS, ORT_DISTRIBUTIONS
-from edgebuild.target.remedies import as_text
-from edgebuild.target.target import Target
+from edgebuild.targets import jetson, remedies
+from edgebuild.targets.distributions import GENAI_DISTRIBUTIONS, ORT_DISTRIBUTIONS
+from edgebuild.targets.remedies import as_text
+from edgebuild.targets.target import Target
 
 _USUAL_GCCS = (11, 10, 12, 13)
 _SWAP_MB = 8192

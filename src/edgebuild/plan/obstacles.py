@@ -5,16 +5,16 @@ from collections.abc import Iterable, Iterator, Mapping
 from msgspec import structs
 
 from edgebuild.findings import Finding, error
+from edgebuild.ort.runtime import CUDA_PROVIDER, FIRST_WHEEL_WITH_LIBRARY, Runtime
 from edgebuild.plan.compilers import choose_compilers, cxx_range, nvcc_range
 from edgebuild.plan.request import Request
 from edgebuild.plan.stacks import Stack
 from edgebuild.recipe.format import Recipe, Release, Requirement
-from edgebuild.runtime.runtime import CUDA_PROVIDER, FIRST_WHEEL_WITH_LIBRARY, Runtime
 from edgebuild.system.process import command_line
 from edgebuild.system.versions import major, satisfies, tightest
-from edgebuild.target import remedies
-from edgebuild.target.distributions import ORT_DISTRIBUTIONS
-from edgebuild.target.target import Target, Toolkit
+from edgebuild.targets import remedies
+from edgebuild.targets.distributions import ORT_DISTRIBUTIONS
+from edgebuild.targets.target import Target, Toolkit
 
 _NEW_ORT = "Give a suitable wheel with --ort, or let --new-ort download or build one."
 # The first CUDA with code for each SM from the key up.

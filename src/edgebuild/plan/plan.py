@@ -4,10 +4,10 @@ from typing import Literal
 
 import msgspec
 
+from edgebuild.ort.runtime import Runtime
 from edgebuild.recipe.format import Driver, Evidence, Name, Replacement, Unity
 from edgebuild.recipe.published import Published
-from edgebuild.runtime.runtime import Runtime
-from edgebuild.target.target import Compiler, Target, Toolkit
+from edgebuild.targets.target import Compiler, Target, Toolkit
 
 FORMAT = 1
 

@@ -4,6 +4,7 @@ from msgspec import structs
 
 from edgebuild.errors import RefusalError
 from edgebuild.findings import Finding, forced
+from edgebuild.ort.runtime import Runtime
 from edgebuild.plan.cautions import cautions
 from edgebuild.plan.choose import nearest_stack, working_stack
 from edgebuild.plan.decisions import explain
@@ -14,7 +15,6 @@ from edgebuild.plan.specs import specs_for
 from edgebuild.plan.stacks import Stack
 from edgebuild.plan.way_out import find_way_out
 from edgebuild.recipe.published import Published
-from edgebuild.runtime.runtime import Runtime
 
 
 def make_plan(request: Request) -> tuple[Plan, list[Finding]]:

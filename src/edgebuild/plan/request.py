@@ -4,11 +4,11 @@ from dataclasses import dataclass, field
 
 from edgebuild.findings import Finding
 from edgebuild.model.needs import Need
+from edgebuild.ort.runtime import Runtime
 from edgebuild.plan.plan import Source
 from edgebuild.recipe.format import Recipe, Release
 from edgebuild.recipe.published import Published
-from edgebuild.runtime.runtime import Runtime
-from edgebuild.target.target import Target, Toolkit
+from edgebuild.targets.target import Target, Toolkit
 
 
 @dataclass(frozen=True)

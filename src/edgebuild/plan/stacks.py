@@ -5,12 +5,12 @@ from dataclasses import dataclass, replace
 
 from msgspec import structs
 
+from edgebuild.ort.runtime import Runtime
 from edgebuild.plan.request import Request
 from edgebuild.recipe.format import Release
 from edgebuild.recipe.published import Published
-from edgebuild.runtime.runtime import Runtime
 from edgebuild.system.versions import satisfies
-from edgebuild.target.target import Toolkit
+from edgebuild.targets.target import Toolkit
 
 JETSON_INDEX = "jetson"
 

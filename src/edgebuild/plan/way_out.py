@@ -13,7 +13,7 @@ from edgebuild.plan.stacks import Stack
 from edgebuild.recipe.format import Release
 from edgebuild.recipe.published import Published
 from edgebuild.system.process import command_line
-from edgebuild.target import remedies
+from edgebuild.targets import remedies
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,8 @@ import msgspec
 from edgebuild.recipe.format import Evidence
 from edgebuild.system import documents
 from edgebuild.system.versions import major, satisfies
-from edgebuild.target.distributions import ORT_DISTRIBUTIONS
-from edgebuild.target.target import Target, Toolkit
+from edgebuild.targets.distributions import ORT_DISTRIBUTIONS
+from edgebuild.targets.target import Target, Toolkit
 
 
 class Published(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):

@@ -7,9 +7,9 @@ from msgspec import structs
 from edgebuild import events
 from edgebuild.errors import RefusalError
 from edgebuild.findings import Finding, forced, has_errors
-from edgebuild.runtime.runtime import CUDA_PROVIDER, Runtime
+from edgebuild.ort.runtime import CUDA_PROVIDER, Runtime
 from edgebuild.system.cache import Cache, stamp
-from edgebuild.target.target import Target
+from edgebuild.targets.target import Target
 
 # The planner has its own rules for these, which follow the toolkit that it picks.
 _PLANNED = ("wheel-cuda", "wheel-cudnn")

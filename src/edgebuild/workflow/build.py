@@ -5,14 +5,14 @@ from dataclasses import dataclass
 from edgebuild import events
 from edgebuild.errors import SmokeError
 from edgebuild.findings import note
-from edgebuild.infer.proof import CudaOnlyError
-from edgebuild.install.environment import Environment, opened
+from edgebuild.inference.proof import CudaOnlyError
+from edgebuild.ort.locate import installed_runtime
+from edgebuild.packages.environment import Environment, opened
+from edgebuild.packages.venv import lend_onnxruntime, scratch_environment
 from edgebuild.plan.plan import Plan
-from edgebuild.runtime.locate import installed_runtime
 from edgebuild.system.cache import Cache
-from edgebuild.target.distributions import ORT_DISTRIBUTIONS
-from edgebuild.target.interpreter import Interpreter
-from edgebuild.target.venv import lend_onnxruntime, scratch_environment
+from edgebuild.targets.distributions import ORT_DISTRIBUTIONS
+from edgebuild.targets.interpreter import Interpreter
 from edgebuild.workflow.install import add_wheels, require_open
 from edgebuild.workflow.machines import Machines
 from edgebuild.workflow.options import BuildOptions

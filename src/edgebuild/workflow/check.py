@@ -16,14 +16,14 @@ from edgebuild.model.repairs import make_repairs
 from edgebuild.model.settings import genai_complaints
 from edgebuild.model.source import HubModel, local_folder
 from edgebuild.model.survey import Survey
+from edgebuild.ort.locate import find_runtime
+from edgebuild.ort.operators import installed_operators, tabled_operators
 from edgebuild.recipe.load import GENAI, load_recipe
-from edgebuild.runtime.locate import find_runtime
-from edgebuild.runtime.operators import installed_operators, tabled_operators
 from edgebuild.system.cache import Cache
-from edgebuild.target.distributions import GENAI_DISTRIBUTIONS, ORT_DISTRIBUTIONS
-from edgebuild.target.interpreter import Interpreter
-from edgebuild.target.probe import probe
-from edgebuild.target.target import Target
+from edgebuild.targets.distributions import GENAI_DISTRIBUTIONS, ORT_DISTRIBUTIONS
+from edgebuild.targets.interpreter import Interpreter
+from edgebuild.targets.probe import probe
+from edgebuild.targets.target import Target
 from edgebuild.workflow.models import provider_of
 
 

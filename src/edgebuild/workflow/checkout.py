@@ -7,7 +7,7 @@ from pathlib import Path
 from msgspec import structs
 from packaging.version import InvalidVersion, Version
 
-from edgebuild.build import source
+from edgebuild.builder import source
 from edgebuild.errors import InputError, RefusalError
 from edgebuild.plan.plan import Source
 from edgebuild.plan.request import Checkout

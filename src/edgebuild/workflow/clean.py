@@ -5,7 +5,7 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from edgebuild.build.workspace import workspaces_folder
+from edgebuild.builder.workspace import workspaces_folder
 from edgebuild.system.cache import AREAS, Cache
 from edgebuild.system.files import remove
 

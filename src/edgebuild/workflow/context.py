@@ -1,10 +1,10 @@
 """The environment and the target that the shared flags name."""
 
 from edgebuild.system.cache import Cache
-from edgebuild.target.file import load_target
-from edgebuild.target.interpreter import find_interpreter
-from edgebuild.target.probe import probe
-from edgebuild.target.target import Target
+from edgebuild.targets.file import load_target
+from edgebuild.targets.interpreter import find_interpreter
+from edgebuild.targets.probe import probe
+from edgebuild.targets.target import Target
 
 
 def resolve_target(target: str | None, python: str | None, cache: Cache) -> Target:

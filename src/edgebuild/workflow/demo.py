@@ -2,12 +2,12 @@
 
 import dataclasses
 
+from edgebuild.packages.venv import scratch_environment
 from edgebuild.recipe.load import CANARY
 from edgebuild.system.cache import Cache
-from edgebuild.target.cuda import toolkits_here
-from edgebuild.target.gpu import visible_sm
-from edgebuild.target.interpreter import find_interpreter
-from edgebuild.target.venv import scratch_environment
+from edgebuild.targets.cuda import toolkits_here
+from edgebuild.targets.gpu import visible_sm
+from edgebuild.targets.interpreter import find_interpreter
 from edgebuild.workflow.build import Report, build
 from edgebuild.workflow.options import BuildOptions
 

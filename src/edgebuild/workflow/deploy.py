@@ -17,7 +17,7 @@ from edgebuild.errors import EdgebuildError
 from edgebuild.findings import Finding
 from edgebuild.system import ssh
 from edgebuild.system.cache import Cache
-from edgebuild.target.interpreter import Interpreter
+from edgebuild.targets.interpreter import Interpreter
 from edgebuild.workflow.device_options import DeployOptions
 
 

@@ -10,20 +10,21 @@ from packaging.utils import canonicalize_name
 
 from edgebuild import events
 from edgebuild.binary.wheel import Wheel, read_wheel
-from edgebuild.build.record import Record, load_record, record_path
+from edgebuild.builder.record import Record, load_record, record_path
 from edgebuild.device.loader_path import loader_folders, loader_wheel
 from edgebuild.errors import InputError, RefusalError
 from edgebuild.findings import Finding, error, has_errors
 from edgebuild.model.needs import Need
+from edgebuild.ort.locate import find_runtime
+from edgebuild.packages.wheelhouse import Wheelhouse
 from edgebuild.plan.obstacles import jetpack_obstacle
 from edgebuild.plan.stacks import JETSON_INDEX
 from edgebuild.recipe.load import GENAI, load_recipe
 from edgebuild.recipe.published import Published, published_wheels
-from edgebuild.runtime.locate import find_runtime
 from edgebuild.system.cache import Cache
 from edgebuild.system.versions import major, satisfies
-from edgebuild.target import jetson, remedies
-from edgebuild.target.distributions import (
+from edgebuild.targets import jetson, remedies
+from edgebuild.targets.distributions import (
     CPU_GENAI,
     CPU_ORT,
     CUDA_GENAI,
@@ -31,9 +32,8 @@ from edgebuild.target.distributions import (
     GENAI_DISTRIBUTIONS,
     ORT_DISTRIBUTIONS,
 )
-from edgebuild.target.named import packaged_toolkit
-from edgebuild.target.target import Target, Toolkit
-from edgebuild.target.wheelhouse import Wheelhouse
+from edgebuild.targets.named import packaged_toolkit
+from edgebuild.targets.target import Target, Toolkit
 from edgebuild.workflow.auditing import audit, require
 from edgebuild.workflow.device_options import ContentOptions
 from edgebuild.workflow.install import require_distinct

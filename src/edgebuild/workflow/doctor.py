@@ -3,16 +3,16 @@
 from pathlib import Path
 
 from edgebuild.findings import Finding, forced
-from edgebuild.install.environment import Environment
+from edgebuild.ort.locate import installed_runtime
+from edgebuild.ort.numpy_abi import numpy_findings
+from edgebuild.packages.environment import Environment
 from edgebuild.plan.lacks import lacks
 from edgebuild.recipe.load import GENAI, load_recipe
-from edgebuild.runtime.locate import installed_runtime
-from edgebuild.runtime.numpy_abi import numpy_findings
 from edgebuild.system.cache import Cache
-from edgebuild.target.file import load_target
-from edgebuild.target.probe import probe
-from edgebuild.target.probe_root import probe_root
-from edgebuild.target.target import Target
+from edgebuild.targets.file import load_target
+from edgebuild.targets.probe import probe
+from edgebuild.targets.probe_root import probe_root
+from edgebuild.targets.target import Target
 from edgebuild.workflow.install import whole_interpreter
 
 

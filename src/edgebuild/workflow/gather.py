@@ -5,21 +5,21 @@ import os
 from pathlib import Path
 
 from edgebuild import events
-from edgebuild.build.dependencies import source_folders
-from edgebuild.build.driver import COMPILER_VARIABLES
+from edgebuild.builder.dependencies import source_folders
+from edgebuild.builder.driver import COMPILER_VARIABLES
 from edgebuild.errors import InputError
 from edgebuild.model.needs import Need
+from edgebuild.ort.locate import find_runtime, installed_runtime
+from edgebuild.ort.numpy_abi import numpy_findings
+from edgebuild.ort.runtime import Runtime
+from edgebuild.packages.wheelhouse import Wheelhouse
 from edgebuild.plan.request import Request
 from edgebuild.plan.stacks import JETSON_INDEX, suitable_orts
 from edgebuild.recipe.load import CANARY, GENAI, ONNXRUNTIME, load_recipe
 from edgebuild.recipe.published import published_wheels
-from edgebuild.runtime.locate import find_runtime, installed_runtime
-from edgebuild.runtime.numpy_abi import numpy_findings
-from edgebuild.runtime.runtime import Runtime
 from edgebuild.system.cache import Cache
-from edgebuild.target.distributions import CPU_ORT, CUDA_ORT, ORT_DISTRIBUTIONS
-from edgebuild.target.target import Target, Toolkit
-from edgebuild.target.wheelhouse import Wheelhouse
+from edgebuild.targets.distributions import CPU_ORT, CUDA_ORT, ORT_DISTRIBUTIONS
+from edgebuild.targets.target import Target, Toolkit
 from edgebuild.workflow.auditing import require, runtime_faults
 from edgebuild.workflow.checkout import find_checkout
 from edgebuild.workflow.machines import Machines

@@ -7,14 +7,14 @@ from edgebuild import events
 from edgebuild.binary.wheel import Wheel, read_wheel
 from edgebuild.errors import InputError, RefusalError
 from edgebuild.findings import warning
-from edgebuild.install.environment import Environment, opened
-from edgebuild.install.journal import Change, Journal
+from edgebuild.packages.environment import Environment, opened
+from edgebuild.packages.journal import Change, Journal
+from edgebuild.packages.wheelhouse import Wheelhouse
 from edgebuild.recipe.load import GENAI, load_recipe
 from edgebuild.system.cache import Cache
-from edgebuild.target.distributions import GENAI_DISTRIBUTIONS, ORT_DISTRIBUTIONS
-from edgebuild.target.interpreter import Interpreter, find_interpreter
-from edgebuild.target.probe import probe
-from edgebuild.target.wheelhouse import Wheelhouse
+from edgebuild.targets.distributions import GENAI_DISTRIBUTIONS, ORT_DISTRIBUTIONS
+from edgebuild.targets.interpreter import Interpreter, find_interpreter
+from edgebuild.targets.probe import probe
 from edgebuild.workflow.auditing import audit, require
 
 

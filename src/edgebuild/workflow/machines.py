@@ -7,11 +7,11 @@ from msgspec import structs
 
 from edgebuild.errors import RefusalError
 from edgebuild.system.cache import Cache
-from edgebuild.target.cuda import toolkit_at
-from edgebuild.target.file import load_target
-from edgebuild.target.interpreter import Interpreter, find_interpreter
-from edgebuild.target.probe import probe
-from edgebuild.target.target import Target, Toolkit
+from edgebuild.targets.cuda import toolkit_at
+from edgebuild.targets.file import load_target
+from edgebuild.targets.interpreter import Interpreter, find_interpreter
+from edgebuild.targets.probe import probe
+from edgebuild.targets.target import Target, Toolkit
 from edgebuild.workflow.install import whole_interpreter
 from edgebuild.workflow.options import BuildOptions
 
@@ -62,9 +62,9 @@ def find_machines(options: BuildOptions, cache: Cache, target: Target | None = N
 
 def _through_root(folder: Path, options: BuildOptions, target: Target | None, cache: Cache) -> Machines:
     """The builder has the root's system and Python, and this machine's compilers, cores and memory."""
-    from edgebuild.build.cross.cuda import pair_toolkits
-    from edgebuild.build.cross.toolchain import cross_toolchain
-    from edgebuild.target.sysroot import Sysroot
+    from edgebuild.builder.cross.cuda import pair_toolkits
+    from edgebuild.builder.cross.toolchain import cross_toolchain
+    from edgebuild.targets.sysroot import Sysroot
 
     root = Sysroot.at(folder)
     if target and target.arch not in (None, root.target.arch):

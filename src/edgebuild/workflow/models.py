@@ -12,7 +12,7 @@ from edgebuild.model.memory import memory_findings
 from edgebuild.model.needs import Need
 from edgebuild.model.source import HubModel, local_folder
 from edgebuild.system.cache import Cache
-from edgebuild.target.target import Target
+from edgebuild.targets.target import Target
 
 
 def model_needs(model: str, target: Target, cache: Cache) -> tuple[tuple[Need, ...], list[Finding]]:

@@ -5,7 +5,7 @@ from edgebuild.plan.plan import Plan
 from edgebuild.plan.planner import make_plan
 from edgebuild.plan.request import Request
 from edgebuild.system.cache import Cache
-from edgebuild.target.file import load_target
+from edgebuild.targets.file import load_target
 from edgebuild.workflow.gather import request_here, request_on_device
 from edgebuild.workflow.machines import Machines, find_machines
 from edgebuild.workflow.options import BuildOptions

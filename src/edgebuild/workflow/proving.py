@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 
 from edgebuild import events
-from edgebuild.infer.protocol import Answer
+from edgebuild.inference.protocol import Answer
 from edgebuild.plan.plan import Plan
 from edgebuild.system.cache import Cache
-from edgebuild.target.interpreter import Interpreter
+from edgebuild.targets.interpreter import Interpreter
 
 
 @dataclass(frozen=True)

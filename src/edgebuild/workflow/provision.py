@@ -9,7 +9,7 @@ from edgebuild.plan.choose import working_stack
 from edgebuild.plan.plan import Plan
 from edgebuild.plan.request import Request
 from edgebuild.plan.way_out import find_way_out
-from edgebuild.target import remedies
+from edgebuild.targets import remedies
 from edgebuild.workflow.planning import decide
 
 

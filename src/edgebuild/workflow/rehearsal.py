@@ -5,14 +5,14 @@ from pathlib import Path
 from edgebuild import events
 from edgebuild.binary.wheel import open_wheel
 from edgebuild.findings import forced
-from edgebuild.infer.canary import check_canary
-from edgebuild.infer.proof import CudaOnlyError, Provider, prove
+from edgebuild.inference.canary import check_canary
+from edgebuild.inference.proof import CudaOnlyError, Provider, prove
+from edgebuild.ort.runtime import Runtime
+from edgebuild.ort.stage import core_library
 from edgebuild.plan.plan import BuildSpec
-from edgebuild.runtime.runtime import Runtime
-from edgebuild.runtime.stage import core_library
 from edgebuild.system.cache import Cache
-from edgebuild.target.gpu import visible_sm
-from edgebuild.target.interpreter import Interpreter
+from edgebuild.targets.gpu import visible_sm
+from edgebuild.targets.interpreter import Interpreter
 
 
 def prove_installed_canary(spec: BuildSpec, interpreter: Interpreter) -> tuple[str, Provider]:

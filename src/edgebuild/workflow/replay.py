@@ -6,21 +6,21 @@ from pathlib import Path
 
 from msgspec import structs
 
-from edgebuild.build.source import pinned
+from edgebuild.builder.source import pinned
 from edgebuild.errors import InputError, RefusalError
 from edgebuild.findings import Finding, error
+from edgebuild.ort.locate import find_runtime
+from edgebuild.ort.runtime import Runtime
 from edgebuild.plan.jobs import choose_jobs
 from edgebuild.plan.plan import FORMAT, Plan, Toolchain
-from edgebuild.runtime.locate import find_runtime
-from edgebuild.runtime.runtime import Runtime
 from edgebuild.system import documents
 from edgebuild.system.cache import Cache
 from edgebuild.system.options import option_name
 from edgebuild.system.versions import satisfies
-from edgebuild.target.cuda import toolkit_at
-from edgebuild.target.file import checked
-from edgebuild.target.probe import gcc_version
-from edgebuild.target.target import Compiler, Target
+from edgebuild.targets.cuda import toolkit_at
+from edgebuild.targets.file import checked
+from edgebuild.targets.probe import gcc_version
+from edgebuild.targets.target import Compiler, Target
 from edgebuild.workflow.auditing import require
 from edgebuild.workflow.machines import Machines
 from edgebuild.workflow.options import BuildOptions

@@ -8,20 +8,20 @@ from pathlib import Path
 from edgebuild import events
 from edgebuild.errors import InputError, RefusalError
 from edgebuild.findings import forced, has_errors, note
-from edgebuild.infer.images import read_image
-from edgebuild.infer.proof import Provider, choose_provider
-from edgebuild.infer.protocol import Answer, Installed, Request
-from edgebuild.infer.worker import Worker
+from edgebuild.inference.images import read_image
+from edgebuild.inference.proof import Provider, choose_provider
+from edgebuild.inference.protocol import Answer, Installed, Request
+from edgebuild.inference.worker import Worker
 from edgebuild.model.chat import chat_format, with_image_tags
 from edgebuild.model.config import Config, read_config
 from edgebuild.model.inspection import inspect_folder
 from edgebuild.model.memory import USEFUL_LENGTH, Footprint, memory_findings
 from edgebuild.system.cache import Cache
 from edgebuild.system.versions import satisfies
-from edgebuild.target.gpu import visible_sm
-from edgebuild.target.interpreter import Interpreter
-from edgebuild.target.probe_root import probe_root
-from edgebuild.target.target import Target
+from edgebuild.targets.gpu import visible_sm
+from edgebuild.targets.interpreter import Interpreter
+from edgebuild.targets.probe_root import probe_root
+from edgebuild.targets.target import Target
 from edgebuild.workflow.check import Stack
 from edgebuild.workflow.models import obtain_model
 

@@ -13,21 +13,21 @@ from edgebuild.device.loader_path import loader_folders, loader_wheel
 from edgebuild.device.system_packages import run_with_consent
 from edgebuild.errors import RefusalError, SmokeError
 from edgebuild.findings import forced, has_errors
-from edgebuild.infer.proof import CudaOnlyError
-from edgebuild.install.environment import Environment
+from edgebuild.inference.proof import CudaOnlyError
 from edgebuild.model.config import read_config
 from edgebuild.model.exports import export_for
 from edgebuild.model.selftest import self_test_model
+from edgebuild.packages.environment import Environment
+from edgebuild.packages.venv import create_venv
 from edgebuild.plan.choose import working_stack
 from edgebuild.plan.plan import Plan
 from edgebuild.plan.request import Request
 from edgebuild.system.cache import Cache, stamp
 from edgebuild.system.options import option_name
 from edgebuild.system.versions import satisfies
-from edgebuild.target.distributions import CPU_GENAI, CUDA_GENAI, GENAI_DISTRIBUTIONS
-from edgebuild.target.interpreter import BOOTSTRAP_MARKER, find_interpreter
-from edgebuild.target.probe_root import probe_root
-from edgebuild.target.venv import create_venv
+from edgebuild.targets.distributions import CPU_GENAI, CUDA_GENAI, GENAI_DISTRIBUTIONS
+from edgebuild.targets.interpreter import BOOTSTRAP_MARKER, find_interpreter
+from edgebuild.targets.probe_root import probe_root
 from edgebuild.workflow.auditing import audit
 from edgebuild.workflow.build import install_and_prove
 from edgebuild.workflow.device_options import DEFAULT_VENV, SetupOptions

@@ -8,8 +8,8 @@ import msgspec
 from edgebuild.binary.wheel import Wheel, open_wheel
 from edgebuild.device.manifest import File, Manifest, Needs, PackedTrial, Shipment
 from edgebuild.errors import InputError
-from edgebuild.infer.images import red_disc
-from edgebuild.infer.trials import Trial, model_trial, self_test_trial
+from edgebuild.inference.images import red_disc
+from edgebuild.inference.trials import Trial, model_trial, self_test_trial
 from edgebuild.model.exports import Provider, export_for
 from edgebuild.model.inspection import inspect_folder
 from edgebuild.model.selftest import self_test_model
@@ -17,7 +17,7 @@ from edgebuild.model.source import local_folder
 from edgebuild.system.cache import Cache
 from edgebuild.system.files import write_atomically
 from edgebuild.system.resources import guest_script
-from edgebuild.target.target import Target
+from edgebuild.targets.target import Target
 from edgebuild.workflow.auditing import require
 from edgebuild.workflow.check import Stack
 from edgebuild.workflow.device_options import ContentOptions

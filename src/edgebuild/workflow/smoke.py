@@ -2,15 +2,15 @@
 
 from edgebuild import events
 from edgebuild.errors import SmokeError
-from edgebuild.infer.proof import Provider, prove
-from edgebuild.infer.protocol import Answer
-from edgebuild.infer.trials import model_trial, self_test_trial
-from edgebuild.infer.worker import Worker
+from edgebuild.inference.proof import Provider, prove
+from edgebuild.inference.protocol import Answer
+from edgebuild.inference.trials import model_trial, self_test_trial
+from edgebuild.inference.worker import Worker
 from edgebuild.model.exports import export_for
 from edgebuild.model.selftest import self_test_model
 from edgebuild.system.cache import Cache
-from edgebuild.target.gpu import visible_sm
-from edgebuild.target.interpreter import Interpreter
+from edgebuild.targets.gpu import visible_sm
+from edgebuild.targets.interpreter import Interpreter
 from edgebuild.workflow.models import obtain_model
 from edgebuild.workflow.run import require_runnable
 

@@ -4,13 +4,13 @@ from pathlib import Path
 
 from edgebuild import events
 from edgebuild.errors import InputError, RefusalError
+from edgebuild.ort.headers import api_version, find_headers
+from edgebuild.ort.locate import find_runtime, installed_runtime
+from edgebuild.ort.runtime import Runtime
+from edgebuild.ort.stage import require_library, stage
 from edgebuild.plan.obstacles import rival_orts
-from edgebuild.runtime.headers import api_version, find_headers
-from edgebuild.runtime.locate import find_runtime, installed_runtime
-from edgebuild.runtime.runtime import Runtime
-from edgebuild.runtime.stage import require_library, stage
 from edgebuild.system.cache import Cache
-from edgebuild.target.distributions import installed_distributions
+from edgebuild.targets.distributions import installed_distributions
 from edgebuild.workflow.install import whole_interpreter
 
 

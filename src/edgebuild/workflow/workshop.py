@@ -8,23 +8,23 @@ from pathlib import Path
 
 from edgebuild import events
 from edgebuild.binary.wheel import Wheel, read_wheel
-from edgebuild.build import source
-from edgebuild.build.engine import Built, Engine, OrtInput, deliver
-from edgebuild.build.farm.farm import opened_farm
-from edgebuild.build.farm.tally import Tally
-from edgebuild.build.launchers import Launchers
-from edgebuild.build.record import record_path
-from edgebuild.build.workspace import workspaces_folder
+from edgebuild.builder import source
+from edgebuild.builder.engine import Built, Engine, OrtInput, deliver
+from edgebuild.builder.farm.farm import opened_farm
+from edgebuild.builder.farm.tally import Tally
+from edgebuild.builder.launchers import Launchers
+from edgebuild.builder.record import record_path
+from edgebuild.builder.workspace import workspaces_folder
 from edgebuild.errors import CompileError, InputError, file_errors_as
 from edgebuild.findings import error
+from edgebuild.ort.headers import find_headers, read_headers
+from edgebuild.ort.locate import find_runtime
+from edgebuild.ort.stage import require_library
+from edgebuild.packages.wheelhouse import Wheelhouse
 from edgebuild.plan.plan import BuildSpec, Plan
-from edgebuild.runtime.headers import find_headers, read_headers
-from edgebuild.runtime.locate import find_runtime
-from edgebuild.runtime.stage import require_library
 from edgebuild.system.cache import Cache
 from edgebuild.system.files import free_bytes
-from edgebuild.target.distributions import ORT_DISTRIBUTIONS
-from edgebuild.target.wheelhouse import Wheelhouse
+from edgebuild.targets.distributions import ORT_DISTRIBUTIONS
 from edgebuild.workflow.auditing import audit, require
 from edgebuild.workflow.machines import Machines
 from edgebuild.workflow.options import BuildOptions, WheelOptions

@@ -25,8 +25,8 @@ class CheckFlags(TargetFlags):
 @command
 def check(flags: CheckFlags) -> Outcome:
     """Say whether a model will run on a runtime, without loading its weights."""
-    from edgebuild.target.file import load_target
-    from edgebuild.target.interpreter import find_interpreter
+    from edgebuild.targets.file import load_target
+    from edgebuild.targets.interpreter import find_interpreter
     from edgebuild.workflow import check as workflow
 
     if flags.target:

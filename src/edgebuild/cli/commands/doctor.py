@@ -12,7 +12,7 @@ from edgebuild.system.options import require_alone
 from edgebuild.workflow.device_options import HostOptions
 
 if TYPE_CHECKING:
-    from edgebuild.target.target import Target
+    from edgebuild.targets.target import Target
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,7 +28,7 @@ class DoctorFlags(HostOptions, TargetFlags):
 @command
 def doctor(flags: DoctorFlags) -> Outcome:
     """Describe a machine, and give the command for each thing that it lacks."""
-    from edgebuild.target.file import save_target
+    from edgebuild.targets.file import save_target
     from edgebuild.workflow.doctor import examine, examine_device
 
     if flags.host:
@@ -42,7 +42,7 @@ def doctor(flags: DoctorFlags) -> Outcome:
 
 
 def _rows(target: "Target") -> list[tuple[str, str]]:
-    from edgebuild.target.distributions import GENAI_DISTRIBUTIONS, ORT_DISTRIBUTIONS
+    from edgebuild.targets.distributions import GENAI_DISTRIBUTIONS, ORT_DISTRIBUTIONS
 
     def packages(names: Iterable[str]) -> str:
         return _listed(f"{name} {target.packages[name]}" for name in names if name in target.packages)

@@ -43,7 +43,7 @@ def rollback(flags: RollbackFlags) -> Outcome:
     """Undo edgebuild's last change to an environment or a device."""
     from edgebuild.cli.devices import hosts_outcome
     from edgebuild.device.installer import release_link
-    from edgebuild.target.interpreter import find_interpreter
+    from edgebuild.targets.interpreter import find_interpreter
     from edgebuild.workflow import deploy
     from edgebuild.workflow import install as workflow
 

@@ -8,11 +8,11 @@ from pathlib import Path
 from msgspec import structs
 
 import edgebuild
-from edgebuild.build.dependencies import source_folders
+from edgebuild.builder.dependencies import source_folders
+from edgebuild.ort.headers import find_headers, write_headers
+from edgebuild.ort.locate import library_files
+from edgebuild.ort.runtime import Runtime
 from edgebuild.plan.plan import BuildSpec, Plan
-from edgebuild.runtime.headers import find_headers, write_headers
-from edgebuild.runtime.locate import library_files
-from edgebuild.runtime.runtime import Runtime
 from edgebuild.system import documents, trees
 from edgebuild.system.cache import Cache
 from edgebuild.system.resources import shipped

@@ -10,13 +10,13 @@ from typing import Any
 import msgspec
 
 from edgebuild import events
-from edgebuild.build.farm.tally import Tally
+from edgebuild.builder.farm.tally import Tally
+from edgebuild.container.relay import Sender
 from edgebuild.errors import EdgebuildError
 from edgebuild.findings import Finding
 from edgebuild.system import documents
 from edgebuild.system.cache import Cache
-from edgebuild.system.relay import Sender
-from edgebuild.target.distributions import ORT_DISTRIBUTIONS
+from edgebuild.targets.distributions import ORT_DISTRIBUTIONS
 from edgebuild.workflow.build import Report, build
 from edgebuild.workflow.options import BuildOptions
 from edgebuild.workflow.proving import Proof

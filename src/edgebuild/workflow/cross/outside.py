@@ -9,16 +9,16 @@ from msgspec import structs
 
 from edgebuild import events
 from edgebuild.binary.wheel import read_wheel
-from edgebuild.build.engine import Built
-from edgebuild.build.record import load_record, record_path
+from edgebuild.builder.engine import Built
+from edgebuild.builder.record import load_record, record_path
+from edgebuild.container.docker import ARM64, Build, Docker
+from edgebuild.container.relay import Receiver
 from edgebuild.errors import CompileError, EdgebuildError
 from edgebuild.findings import error
 from edgebuild.plan.plan import Plan
 from edgebuild.system import documents
 from edgebuild.system.cache import Cache
-from edgebuild.system.docker import ARM64, Build, Docker
 from edgebuild.system.files import replacing
-from edgebuild.system.relay import Receiver
 from edgebuild.workflow.build import Report
 from edgebuild.workflow.cross import context, preflight
 from edgebuild.workflow.cross.inside import ENDING, Ending

@@ -11,11 +11,11 @@ from edgebuild.plan.plan import Plan
 from edgebuild.plan.request import Request
 from edgebuild.recipe.load import GENAI, ONNXRUNTIME, load_recipe
 from edgebuild.system.cache import Cache
-from edgebuild.target import jetson
-from edgebuild.target.file import load_target
-from edgebuild.target.named import named_targets
-from edgebuild.target.sysroot import ARCH
-from edgebuild.target.target import Target
+from edgebuild.targets import jetson
+from edgebuild.targets.file import load_target
+from edgebuild.targets.named import named_targets
+from edgebuild.targets.sysroot import ARCH
+from edgebuild.targets.target import Target
 from edgebuild.workflow.cross.options import CrossOptions
 from edgebuild.workflow.gather import request_on_device
 from edgebuild.workflow.options import BuildOptions, typed_flags

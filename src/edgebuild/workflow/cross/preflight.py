@@ -3,16 +3,16 @@
 import re
 
 from edgebuild import events
+from edgebuild.container import binfmt
+from edgebuild.container.docker import ARM64, Build, Docker
 from edgebuild.errors import InputError, RefusalError
 from edgebuild.findings import Finding, error, warning
 from edgebuild.plan.plan import Plan
-from edgebuild.system import binfmt
 from edgebuild.system.cache import Cache
-from edgebuild.system.docker import ARM64, Build, Docker
 from edgebuild.system.files import free_bytes
 from edgebuild.system.options import option_name
 from edgebuild.system.process import Result
-from edgebuild.target.images import default_images
+from edgebuild.targets.images import default_images
 from edgebuild.workflow.auditing import require
 from edgebuild.workflow.cross.options import CrossOptions
 

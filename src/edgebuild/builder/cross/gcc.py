@@ -1,0 +1,69 @@
+"""Making a cross GCC use the root's libc and libstdc++. With --sysroot alone it prefers the ones it came with."""
+
+import re
+import shlex
+from pathlib import Path
+
+from edgebuild.builder.cross.layout import ROOT, Layout, into
+from edgebuild.system import process
+from edgebuild.system.cache import Cache
+from edgebuild.targets.sysroot import INCLUDE_FOLDERS, LIBRARY_FOLDERS, TRIPLE, Sysroot, gcc_folder
+from edgebuild.targets.target import Compiler
+
+_LINKABLE = re.compile(r"(lib|ld-).*\.(a|so(\.[\d.]+)?)|.*crt.*\.o")
+# Parts of the root's own compiler, which the cross compiler would take for its own.
+_PLUGINS = ("liblto_plugin.", "libcc1.")
+
+
+def system_files(root: Sysroot) -> Layout:
+    """Every library in one folder, and the headers that are absolute links: no search then leaves the root."""
+    layout: Layout = {}
+    for folder in reversed(LIBRARY_FOLDERS):
+        layout |= _libraries(root, folder, "lib")
+    for folder in reversed(INCLUDE_FOLDERS):
+        for name, entry in root.entries(folder, deep=True):
+            if entry.is_symlink() and Path(entry).readlink().is_absolute():
+                layout[f"include/{name}"] = into(root, f"{folder}/{name}")
+    return layout
+
+
+def wrapped(gcc: Compiler, folder: Path) -> Compiler:
+    """CMake finds ar and strip by the prefix of these names."""
+    return Compiler(gcc.version, *(str(folder / _name(gcc, driver)) for driver in ("gcc", "g++")))
+
+
+def wrappers(gcc: Compiler, library: int, root: Sysroot, cache: Cache) -> Layout:
+    """Scripts, since CMake's flags reach neither nvcc's host compiler nor a build that sets its own."""
+    # Intrinsics and stddef.h belong to the compiler, not to the system.
+    builtins = process.run([gcc.cc, "-print-file-name=include"], timeout=30).stdout.strip()
+    c_headers = ['"$top/include"', shlex.quote(builtins), *(_in_root(root, name) for name in INCLUDE_FOLDERS)]
+    cxx_folders = (f"c++/{library}", f"{TRIPLE}/c++/{library}", f"c++/{library}/backward")
+    cxx_headers = [*(_in_root(root, f"/usr/include/{name}") for name in cxx_folders), *c_headers]
+    layout = _libraries(root, gcc_folder(library), f"gcc-{library}")
+    for driver, program, headers in (("gcc", gcc.cc, c_headers), ("g++", gcc.cxx, cxx_headers)):
+        flags = [f'--sysroot="$top/{ROOT}" -nostdinc -fno-canonical-system-headers']
+        flags += [f"-idirafter {folder}" for folder in headers]
+        flags += [f'-B "$top/gcc-{library}" -B "$top/lib"']
+        layout[_name(gcc, driver)] = "\n".join(
+            [
+                "#!/bin/sh",
+                f"# For ccache, which hashes this file, the compiler's SHA-256: {cache.hashes([Path(program)])[0]}",
+                "top=${0%/bin/*}",
+                " \\\n    ".join([f"exec {shlex.quote(program)}", *flags, '"$@"\n']),
+            ]
+        )
+    return layout
+
+
+def _name(gcc: Compiler, driver: str) -> str:
+    return f"bin/{TRIPLE}-{driver}-{gcc.major}"
+
+
+def _in_root(root: Sysroot, name: str) -> str:
+    return f'"$top"/{shlex.quote(str(into(root, name)))}'
+
+
+def _libraries(root: Sysroot, folder: str, place: str) -> Layout:
+    names = (name for name, _ in root.entries(folder, deep=False))
+    wanted = (name for name in names if _LINKABLE.fullmatch(name) and not name.startswith(_PLUGINS))
+    return {f"{place}/{name}": into(root, f"{folder}/{name}") for name in wanted}

@@ -1,0 +1,59 @@
+"""What CMake's FetchContent downloads, kept so that later builds need no network."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from edgebuild.builder.source import folder_of, lineage
+from edgebuild.builder.workspace import Workspace
+from edgebuild.plan.plan import BuildSpec, Source
+from edgebuild.system import trees
+from edgebuild.system.cache import Cache
+
+_SOURCE_DEFINE = "FETCHCONTENT_SOURCE_DIR_"
+_SUFFIX = "-src"
+
+
+def source_folders(defines: Mapping[str, str]) -> dict[str, str]:
+    """The definitions that give a dependency as a folder."""
+    return {name: value for name, value in defines.items() if name.startswith(_SOURCE_DEFINE) and value}
+
+
+def supplied_by_user(spec: BuildSpec, cache: Cache) -> dict[str, str]:
+    """The hash of each dependency that the user gave as a folder, since it is an input like any other."""
+    return {name: trees.tree_hash(Path(folder), cache) for name, folder in source_folders(spec.user_defines).items()}
+
+
+def supply(workspace: Workspace, cache: Cache) -> dict[str, str]:
+    """Copy kept and replaced dependencies to where CMake would download them. Returns the definitions that say so.
+
+    The paths, and so the compiler cache's keys, are the same whether a dependency was downloaded or supplied.
+    """
+    spec = workspace.spec
+    folders = {path.name: path for path in _store(workspace, cache).glob("[!.]*/") if trees.intact(path, cache)}
+    for name, other in spec.replace.items():
+        if _define(name) not in spec.user_defines:
+            folders[name] = folder_of(Source(repository=other.repository, commit=other.commit), cache)
+    places = {name: workspace.cmake_folder / "_deps" / f"{name}{_SUFFIX}" for name in folders}
+    for name, place in places.items():
+        trees.copy_tree(folders[name], place)
+    return {_define(name): str(place) for name, place in places.items()}
+
+
+def keep(workspace: Workspace, cache: Cache) -> None:
+    """Call after CMake has configured, when each download is whole and patched."""
+    store = _store(workspace, cache)
+    for downloaded in workspace.cmake_folder.glob(f"_deps/*{_SUFFIX}/"):
+        if downloaded.is_dir() and any(downloaded.iterdir()):
+            _keep_one(downloaded, store / downloaded.name.removesuffix(_SUFFIX), cache)
+
+
+def _keep_one(downloaded: Path, folder: Path, cache: Cache) -> None:
+    trees.kept(folder, cache, lambda draft: trees.copy_tree(downloaded, draft))
+
+
+def _store(workspace: Workspace, cache: Cache) -> Path:
+    return cache.folder("dependencies") / f"{workspace.spec.name}-{lineage(workspace.spec.source, cache)}"
+
+
+def _define(name: str) -> str:
+    return _SOURCE_DEFINE + name.upper()

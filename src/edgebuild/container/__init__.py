@@ -1,0 +1,1 @@
+"""Builds and images in Docker."""

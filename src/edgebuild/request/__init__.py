@@ -1,0 +1,1 @@
+"""Probing, and all other looking around that comes before a plan."""

@@ -1,0 +1,64 @@
+"""Cores and memory that a build may really use, control group limits included."""
+
+import math
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import PurePosixPath
+
+from edgebuild.targets.root import Root
+
+_CGROUPS = "/sys/fs/cgroup"
+# The limit, the use, and the reclaimable part of that use: cgroup v2, then v1.
+_MEMORY_FILES = (
+    ("", "memory.max", "memory.current", "inactive_file"),
+    ("memory", "memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file"),
+)
+
+
+@dataclass(frozen=True)
+class Memory:
+    total_mb: int | None
+    free_mb: int | None
+    swap_mb: int | None
+
+
+def memory(root: Root) -> Memory:
+    sizes = {key: int(kb) // 1024 for key, kb in re.findall(r"(\w+):\s+(\d+) kB", root.text("/proc/meminfo"))}
+    total, free = sizes.get("MemTotal"), sizes.get("MemAvailable")
+    for controller, limit_file, usage_file, reclaimable_key in _MEMORY_FILES:
+        for group in _groups(root, controller):
+            if (limit := _number(root.text(f"{group}/{limit_file}"))) is None:
+                continue
+            reclaimable = re.search(rf"^{reclaimable_key} (\d+)", root.text(f"{group}/memory.stat"), re.MULTILINE)
+            used = (_number(root.text(f"{group}/{usage_file}")) or 0) - (int(reclaimable[1]) if reclaimable else 0)
+            total, free = _least(total, limit // 2**20), _least(free, max(limit - used, 0) // 2**20)
+    return Memory(total, free, sizes.get("SwapTotal"))
+
+
+def cores(root: Root, allowed: int | None = None) -> int | None:
+    """`allowed` is the size of this process's affinity mask. Low power modes take cores offline."""
+    online = re.findall(r"(\d+)(?:-(\d+))?", root.text("/sys/devices/system/cpu/online"))
+    count = _least(allowed, sum(int(last or first) - int(first) + 1 for first, last in online) or None)
+    quotas = [root.text(f"{group}/cpu.max") for group in _groups(root, "")]
+    quotas += [root.text(f"{g}/cpu.cfs_quota_us") + root.text(f"{g}/cpu.cfs_period_us") for g in _groups(root, "cpu")]
+    for quota in quotas:
+        if limit := re.match(r"([1-9]\d*)\s+([1-9]\d*)", quota):
+            count = _least(count, math.ceil(int(limit[1]) / int(limit[2])))
+    return count
+
+
+def _groups(root: Root, controller: str) -> Iterator[str]:
+    """This process's control group and its ancestors, any of which can set a limit."""
+    for controllers, path in re.findall(r"^\d+:([^:]*):(/.*)$", root.text("/proc/self/cgroup"), re.MULTILINE):
+        if controller in controllers.split(","):
+            for group in (PurePosixPath(path), *PurePosixPath(path).parents):
+                yield f"{_CGROUPS}/{controller}{group}"
+
+
+def _number(text: str) -> int | None:
+    return int(text) if text.strip().isdecimal() else None
+
+
+def _least(*values: int | None) -> int | None:
+    return min((value for value in values if value is not None), default=None)

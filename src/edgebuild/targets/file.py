@@ -1,0 +1,47 @@
+"""Target files: what `doctor --save` writes and `--target` reads."""
+
+import re
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from edgebuild.errors import InputError
+from edgebuild.system import documents
+from edgebuild.targets.named import named_target
+from edgebuild.targets.target import FORMAT, Target
+
+_NAME = re.compile(r"[A-Za-z0-9][\w.+-]{0,99}", re.ASCII)
+_VERSION = re.compile(r"\d{1,9}(\.\d{1,9})*", re.ASCII)
+_PUBLIC_FOLDERS = ("/usr/", "/bin/")
+
+
+def load_target(name_or_file: str) -> Target:
+    path = Path(name_or_file)
+    if not (path.is_file() or path.suffix.lower() in (".json", ".toml") or len(path.parts) > 1):
+        return named_target(name_or_file)
+    return checked(documents.load(path, Target, "target file", newest_format=FORMAT), path)
+
+
+def checked(target: Target, path: Path) -> Target:
+    """The target, if its name is safe as a folder's and its versions can be compared."""
+    versions = [target.l4t, target.jetpack, target.cuda, target.cudnn, target.glibc, target.glibcxx, target.python]
+    versions += [toolkit.version for toolkit in target.toolkits] + [gcc.version for gcc in target.compilers]
+    wrong = [version for version in versions if version is not None and not _VERSION.fullmatch(version)]
+    if wrong or not _NAME.fullmatch(target.name):
+        raise InputError(
+            "file-invalid",
+            f"{path} has the {f'version {wrong[0]!r}' if wrong else f'target name {target.name!r}'}.",
+            "Write versions as numbers with dots, and names with letters, digits, dots and dashes.",
+        )
+    return target
+
+
+def save_target(path: Path, target: Target) -> None:
+    """Paths outside the system's folders can hold a user's name, so only a stand-in for them is kept."""
+
+    def public(location: str, stand_in: str) -> str:
+        return location if location.startswith(_PUBLIC_FOLDERS) else stand_in
+
+    toolkits = tuple(replace(kit, home=public(kit.home, f"cuda-{kit.version}")) for kit in target.toolkits)
+    compilers = tuple(replace(gcc, cc=public(gcc.cc, "gcc"), cxx=public(gcc.cxx, "g++")) for gcc in target.compilers)
+    documents.save(path, replace(target, toolkits=toolkits, compilers=compilers))

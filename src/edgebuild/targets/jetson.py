@@ -1,0 +1,91 @@
+"""Looking things up in jetson.toml."""
+
+import functools
+from pathlib import Path
+
+import msgspec
+
+from edgebuild.system import documents
+from edgebuild.system.versions import release_numbers, satisfies
+from edgebuild.targets.target import Target
+
+
+class Board(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    name: str
+    title: str
+    soc: str
+    sm: int
+    cores: int
+    memory_mb: int
+    jetpacks: str
+
+
+class Series(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """JetPack releases that ship the same system."""
+
+    ubuntu: str
+    glibc: str
+    glibcxx: str
+    gcc: str
+    python: str
+    cuda: str
+    cudnn: str
+    releases: dict[str, tuple[str, ...]]
+    cuda_upgrades: tuple[str, ...] = ()
+
+    @property
+    def l4ts(self) -> list[str]:
+        return [version for versions in self.releases.values() for version in versions]
+
+
+class Tables(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    format: int
+    newest_gcc: dict[str, int]
+    boards: tuple[Board, ...]
+    series: tuple[Series, ...]
+
+
+@functools.cache
+def tables() -> Tables:
+    return documents.load(Path(__file__).with_name("jetson.toml"), Tables, "Jetson table")
+
+
+def family_of(soc: str | None) -> Board | None:
+    return next((board for board in tables().boards if board.soc == soc), None)
+
+
+def boards_for(jetpack: str) -> list[Board]:
+    return [board for board in tables().boards if satisfies(jetpack, board.jetpacks)]
+
+
+def series_of(jetpack: str | None) -> Series | None:
+    return next((series for series in tables().series if jetpack in series.releases), None)
+
+
+def series_for(target: Target) -> Series | None:
+    """An L4T release that the table lacks is taken to ship what the one before it does."""
+    if series := series_of(target.jetpack):
+        return series
+    known = [(release_numbers(version), series) for series in tables().series for version in series.l4ts]
+    wanted = release_numbers(target.l4t or "0")
+    earlier = [(numbers, series) for numbers, series in known if numbers[0] == wanted[0] and numbers <= wanted]
+    return max(earlier, key=lambda entry: entry[0])[1] if earlier else None
+
+
+def jetpack_of(l4t: str) -> str | None:
+    for series in tables().series:
+        for jetpack, versions in series.releases.items():
+            if any(f"{l4t}.".startswith(f"{version}.") for version in versions):
+                return jetpack
+    return None
+
+
+def is_cuda_upgrade(target: Target, cuda: str) -> bool:
+    """A toolkit newer than JetPack's own runs only with the driver library in its `compat` folder."""
+    series = series_for(target)
+    return bool(series and release_numbers(cuda) > release_numbers(series.cuda))
+
+
+def newest_gcc_for(cuda: str) -> int | None:
+    limits = [gcc for since, gcc in tables().newest_gcc.items() if release_numbers(since) <= release_numbers(cuda)]
+    return max(limits, default=None)

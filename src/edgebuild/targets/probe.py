@@ -1,0 +1,82 @@
+"""A Target for this machine: its files, then what only running programs can tell."""
+
+import os
+import platform
+import re
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from edgebuild.system import process
+from edgebuild.system.cache import Cache
+from edgebuild.system.files import free_bytes
+from edgebuild.targets import capacity, cuda
+from edgebuild.targets.distributions import WATCHED_DISTRIBUTIONS, installed_distributions
+from edgebuild.targets.gpu import visible_sm
+from edgebuild.targets.interpreter import Interpreter
+from edgebuild.targets.probe_root import probe_root
+from edgebuild.targets.root import Root
+from edgebuild.targets.target import Compiler, Target
+
+
+def probe(interpreter: Interpreter, cache: Cache) -> Target:
+    # Asking pip takes longer than all the rest.
+    with ThreadPoolExecutor(1) as meanwhile:
+        asked = meanwhile.submit(installed_distributions, interpreter, cache)
+        machine, installed = _machine(interpreter, cache), asked.result()
+    return replace(
+        machine, packages={name: installed[name].version for name in WATCHED_DISTRIBUTIONS if name in installed}
+    )
+
+
+def _machine(interpreter: Interpreter, cache: Cache) -> Target:
+    on_disk = probe_root(Path("/"))
+    toolkits = cuda.toolkits_here()
+    return replace(
+        on_disk,
+        name=on_disk.name if on_disk.jetpack else f"linux-{platform.machine()}",
+        arch=platform.machine(),
+        sm=on_disk.sm or visible_sm(interpreter),
+        cuda=toolkits[0].version if toolkits else None,
+        toolkits=toolkits,
+        compilers=compilers_on_path(),
+        python=interpreter.version,
+        python_headers=interpreter.has_headers,
+        cores=capacity.cores(Root(Path("/")), len(os.sched_getaffinity(0))),
+        free_disk_mb=free_bytes(cache.root) // 2**20,
+        power_mode=_ask(["nvpmodel", "-q"], r"NV Power Mode: *(.*\S)"),
+        ccache=_ask(["ccache", "--version"], r"version (\d+(?:\.\d+)*)"),
+    )
+
+
+def compilers_on_path(prefix: str = "") -> tuple[Compiler, ...]:
+    """Each GCC with both a C and a C++ driver: $CXX, then g++, then g++-N from the newest down.
+
+    `prefix` is a cross compiler's, such as "aarch64-linux-gnu-".
+    """
+    numbered = {path.name for folder in os.get_exec_path() for path in Path(folder).glob(f"{prefix}g++-[0-9]*")}
+    names = [f"{prefix}g++", *sorted(numbered, key=lambda name: (len(name), name), reverse=True)]
+    if not prefix and "g++" in Path(os.environ.get("CXX", "")).name:
+        names.insert(0, os.environ["CXX"])
+    # ccache's folder of look-alike compilers would put it in the chain twice.
+    search = os.pathsep.join(folder for folder in os.get_exec_path() if Path(folder).name != "ccache")
+    found: dict[str, Compiler] = {}
+    for name in names:
+        if cxx := shutil.which(name, path=search):
+            cc = Path(cxx).with_name(Path(cxx).name.replace("g++", "gcc"))
+            if cc.exists() and (version := gcc_version(cxx)):
+                found.setdefault(version, Compiler(version, str(cc), cxx))
+    return tuple(found.values())
+
+
+def gcc_version(program: str) -> str | None:
+    return _ask([program, "-dumpfullversion"], r"^(\d+(?:\.\d+)*)$")
+
+
+def _ask(argv: list[str], pattern: str) -> str | None:
+    if not shutil.which(argv[0]):
+        return None
+    found = re.search(pattern, process.run(argv, timeout=30).stdout, re.MULTILINE)
+    return found[1] if found else None
