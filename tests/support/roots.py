@@ -7,9 +7,9 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-import edgebuild.target
 from msgspec import structs
 
+import edgebuild.targets
 from edgebuild.targets.file import save_target
 from edgebuild.targets.probe_root import probe_root
 from tests.support import parts

@@ -4,7 +4,7 @@ import shlex
 import shutil
 from pathlib import Path
 
-import edgebuild.target
+import edgebuild.targets
 from edgebuild.builder.cross.layout import Layout, into
 from edgebuild.errors import RefusalError
 from edgebuild.targets.sysroot import ARCH, RootPython, Sysroot
