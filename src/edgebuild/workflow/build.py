@@ -13,8 +13,8 @@ from edgebuild.plan.plan import Plan
 from edgebuild.system.cache import Cache
 from edgebuild.targets.distributions import ORT_DISTRIBUTIONS
 from edgebuild.targets.interpreter import Interpreter
+from edgebuild.targets.machines import Machines
 from edgebuild.workflow.install import add_wheels, require_open
-from edgebuild.workflow.machines import Machines
 from edgebuild.workflow.options import BuildOptions
 from edgebuild.workflow.planning import prepare
 from edgebuild.workflow.proving import Proof, prove_installation, prove_model

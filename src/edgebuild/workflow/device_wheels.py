@@ -9,6 +9,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 from edgebuild import events
+from edgebuild.audit.cached import audit, require
 from edgebuild.binary.wheel import Wheel, read_wheel
 from edgebuild.builder.record import Record, load_record, record_path
 from edgebuild.device.loader_path import loader_folders, loader_wheel
@@ -34,7 +35,6 @@ from edgebuild.targets.distributions import (
 )
 from edgebuild.targets.named import packaged_toolkit
 from edgebuild.targets.target import Target, Toolkit
-from edgebuild.workflow.auditing import audit, require
 from edgebuild.workflow.device_options import ContentOptions
 from edgebuild.workflow.install import require_distinct
 

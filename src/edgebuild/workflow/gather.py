@@ -5,6 +5,7 @@ import os
 from pathlib import Path
 
 from edgebuild import events
+from edgebuild.audit.cached import require
 from edgebuild.builder.dependencies import source_folders
 from edgebuild.builder.driver import COMPILER_VARIABLES
 from edgebuild.errors import InputError
@@ -17,12 +18,12 @@ from edgebuild.plan.request import Request
 from edgebuild.plan.stacks import JETSON_INDEX, suitable_orts
 from edgebuild.recipe.load import CANARY, GENAI, ONNXRUNTIME, load_recipe
 from edgebuild.recipe.published import published_wheels
+from edgebuild.request.runtime import runtime_faults
 from edgebuild.system.cache import Cache
 from edgebuild.targets.distributions import CPU_ORT, CUDA_ORT, ORT_DISTRIBUTIONS
+from edgebuild.targets.machines import Machines
 from edgebuild.targets.target import Target, Toolkit
-from edgebuild.workflow.auditing import require, runtime_faults
 from edgebuild.workflow.checkout import find_checkout
-from edgebuild.workflow.machines import Machines
 from edgebuild.workflow.options import BuildOptions
 
 

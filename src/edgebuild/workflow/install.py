@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from edgebuild import events
+from edgebuild.audit.cached import audit, require
 from edgebuild.binary.wheel import Wheel, read_wheel
 from edgebuild.errors import InputError, RefusalError
 from edgebuild.findings import warning
@@ -15,7 +16,6 @@ from edgebuild.system.cache import Cache
 from edgebuild.targets.distributions import GENAI_DISTRIBUTIONS, ORT_DISTRIBUTIONS
 from edgebuild.targets.interpreter import Interpreter, find_interpreter
 from edgebuild.targets.probe import probe
-from edgebuild.workflow.auditing import audit, require
 
 
 def install(paths: Sequence[Path], interpreter: Interpreter, cache: Cache, *, force: bool = False) -> Journal | None:

@@ -1,6 +1,5 @@
 """Where a wheel must work, and where it is compiled."""
 
-from dataclasses import dataclass
 from pathlib import Path
 
 from msgspec import structs
@@ -9,7 +8,8 @@ from edgebuild.errors import RefusalError
 from edgebuild.system.cache import Cache
 from edgebuild.targets.cuda import toolkit_at
 from edgebuild.targets.file import load_target
-from edgebuild.targets.interpreter import Interpreter, find_interpreter
+from edgebuild.targets.interpreter import find_interpreter
+from edgebuild.targets.machines import Machines
 from edgebuild.targets.probe import probe
 from edgebuild.targets.target import Target, Toolkit
 from edgebuild.workflow.install import whole_interpreter
@@ -20,21 +20,6 @@ _PROBED_FACTS = (
     *("python", "python_headers", "packages"),
     *("cores", "memory_mb", "free_memory_mb", "swap_mb", "free_disk_mb", "ccache"),
 )
-
-
-@dataclass(frozen=True)
-class Machines:
-    """`builder` is the very same object as `target` when they are one machine."""
-
-    target: Target
-    builder: Target
-    interpreter: Interpreter
-    toolkit: Toolkit | None = None  # the one that --cuda-home names
-    cross_defines: dict[str, str] | None = None  # None for a native build
-
-    @property
-    def is_cross(self) -> bool:
-        return self.cross_defines is not None
 
 
 def find_machines(options: BuildOptions, cache: Cache, target: Target | None = None) -> Machines:

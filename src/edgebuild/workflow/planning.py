@@ -6,8 +6,9 @@ from edgebuild.plan.planner import make_plan
 from edgebuild.plan.request import Request
 from edgebuild.system.cache import Cache
 from edgebuild.targets.file import load_target
+from edgebuild.targets.machines import Machines
 from edgebuild.workflow.gather import request_here, request_on_device
-from edgebuild.workflow.machines import Machines, find_machines
+from edgebuild.workflow.machines import find_machines
 from edgebuild.workflow.options import BuildOptions
 from edgebuild.workflow.replay import as_planned, load_plan, refreshed
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from msgspec import structs
 
+from edgebuild.audit.cached import require
 from edgebuild.builder.source import pinned
 from edgebuild.errors import InputError, RefusalError
 from edgebuild.findings import Finding, error
@@ -19,10 +20,9 @@ from edgebuild.system.options import option_name
 from edgebuild.system.versions import satisfies
 from edgebuild.targets.cuda import toolkit_at
 from edgebuild.targets.file import checked
+from edgebuild.targets.machines import Machines
 from edgebuild.targets.probe import gcc_version
 from edgebuild.targets.target import Compiler, Target
-from edgebuild.workflow.auditing import require
-from edgebuild.workflow.machines import Machines
 from edgebuild.workflow.options import BuildOptions
 
 _DECIDED_BY_THE_PLAN = ("recipe", "ref", "source", "define", "cpu", "cuda_arch", "new_ort", "model")

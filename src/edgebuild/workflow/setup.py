@@ -7,6 +7,7 @@ from pathlib import Path
 from msgspec import structs
 
 from edgebuild import events
+from edgebuild.audit.cached import audit
 from edgebuild.device.bundle import read_bundle
 from edgebuild.device.installer import Installer, release_link
 from edgebuild.device.loader_path import loader_folders, loader_wheel
@@ -27,12 +28,12 @@ from edgebuild.system.options import option_name
 from edgebuild.system.versions import satisfies
 from edgebuild.targets.distributions import CPU_GENAI, CUDA_GENAI, GENAI_DISTRIBUTIONS
 from edgebuild.targets.interpreter import BOOTSTRAP_MARKER, find_interpreter
+from edgebuild.targets.machines import Machines
 from edgebuild.targets.probe_root import probe_root
-from edgebuild.workflow.auditing import audit
 from edgebuild.workflow.build import install_and_prove
 from edgebuild.workflow.device_options import DEFAULT_VENV, SetupOptions
 from edgebuild.workflow.gather import request_here
-from edgebuild.workflow.machines import Machines, find_machines
+from edgebuild.workflow.machines import find_machines
 from edgebuild.workflow.models import obtain_model
 from edgebuild.workflow.options import BuildOptions
 from edgebuild.workflow.planning import decide

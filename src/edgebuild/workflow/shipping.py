@@ -5,6 +5,7 @@ from pathlib import Path
 
 import msgspec
 
+from edgebuild.audit.cached import require
 from edgebuild.binary.wheel import Wheel, open_wheel
 from edgebuild.device.manifest import File, Manifest, Needs, PackedTrial, Shipment
 from edgebuild.errors import InputError
@@ -18,7 +19,6 @@ from edgebuild.system.cache import Cache
 from edgebuild.system.files import write_atomically
 from edgebuild.system.resources import guest_script
 from edgebuild.targets.target import Target
-from edgebuild.workflow.auditing import require
 from edgebuild.workflow.check import Stack
 from edgebuild.workflow.device_options import ContentOptions
 from edgebuild.workflow.device_wheels import Chosen, choose_wheels

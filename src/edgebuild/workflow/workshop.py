@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from edgebuild import events
+from edgebuild.audit.cached import audit, require
 from edgebuild.binary.wheel import Wheel, read_wheel
 from edgebuild.builder import source
 from edgebuild.builder.engine import Built, Engine, OrtInput, deliver
@@ -25,8 +26,7 @@ from edgebuild.plan.plan import BuildSpec, Plan
 from edgebuild.system.cache import Cache
 from edgebuild.system.files import free_bytes
 from edgebuild.targets.distributions import ORT_DISTRIBUTIONS
-from edgebuild.workflow.auditing import audit, require
-from edgebuild.workflow.machines import Machines
+from edgebuild.targets.machines import Machines
 from edgebuild.workflow.options import BuildOptions, WheelOptions
 
 

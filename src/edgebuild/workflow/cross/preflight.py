@@ -3,6 +3,7 @@
 import re
 
 from edgebuild import events
+from edgebuild.audit.cached import require
 from edgebuild.container import binfmt
 from edgebuild.container.docker import ARM64, Build, Docker
 from edgebuild.errors import InputError, RefusalError
@@ -13,7 +14,6 @@ from edgebuild.system.files import free_bytes
 from edgebuild.system.options import option_name
 from edgebuild.system.process import Result
 from edgebuild.targets.images import default_images
-from edgebuild.workflow.auditing import require
 from edgebuild.workflow.cross.options import CrossOptions
 
 _TRIAL = """\

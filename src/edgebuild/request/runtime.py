@@ -1,36 +1,15 @@
-"""The audit as a step of other work: remembered, and refusing on an error."""
+"""The user's own ONNX Runtime."""
 
 from pathlib import Path
 
-from msgspec import structs
-
-from edgebuild import events
-from edgebuild.errors import RefusalError
-from edgebuild.findings import Finding, forced, has_errors
+from edgebuild.audit.cached import audit
+from edgebuild.findings import Finding
 from edgebuild.ort.runtime import CUDA_PROVIDER, Runtime
-from edgebuild.system.cache import Cache, stamp
+from edgebuild.system.cache import Cache
 from edgebuild.targets.target import Target
 
 # The planner has its own rules for these, which follow the toolkit that it picks.
 _PLANNED = ("wheel-cuda", "wheel-cudnn")
-
-
-def require(findings: list[Finding], *, force: bool = False) -> None:
-    """Refuse on an error, unless forced; report the rest."""
-    if has_errors(findings) and not force:
-        raise RefusalError.of(findings)
-    events.report(*forced(findings))
-
-
-def audit(wheel: Path, target: Target, cache: Cache) -> list[Finding]:
-    def look() -> list[Finding]:
-        from edgebuild.audit.wheel import audit_wheel
-
-        with events.step(f"Auditing {wheel.name}"):
-            return audit_wheel(wheel, target)
-
-    lasting = structs.replace(target, packages={}, free_memory_mb=None, free_disk_mb=None)
-    return cache.remember(["audit", stamp(wheel), lasting], list[Finding], look)
 
 
 def runtime_faults(runtime: Runtime | None, target: Target, cache: Cache) -> tuple[Finding, ...]:

@@ -1,0 +1,29 @@
+"""The audit as a step of other work: remembered, and refusing on an error."""
+
+from pathlib import Path
+
+from msgspec import structs
+
+from edgebuild import events
+from edgebuild.errors import RefusalError
+from edgebuild.findings import Finding, forced, has_errors
+from edgebuild.system.cache import Cache, stamp
+from edgebuild.targets.target import Target
+
+
+def require(findings: list[Finding], *, force: bool = False) -> None:
+    """Refuse on an error, unless forced; report the rest."""
+    if has_errors(findings) and not force:
+        raise RefusalError.of(findings)
+    events.report(*forced(findings))
+
+
+def audit(wheel: Path, target: Target, cache: Cache) -> list[Finding]:
+    def look() -> list[Finding]:
+        from edgebuild.audit.wheel import audit_wheel
+
+        with events.step(f"Auditing {wheel.name}"):
+            return audit_wheel(wheel, target)
+
+    lasting = structs.replace(target, packages={}, free_memory_mb=None, free_disk_mb=None)
+    return cache.remember(["audit", stamp(wheel), lasting], list[Finding], look)
