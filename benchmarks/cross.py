@@ -4,10 +4,10 @@ import shutil
 from pathlib import Path
 
 from benchmarks.figures import Figure, measure
+from edgebuild.options import BuildOptions
 from edgebuild.system.cache import Cache
 from edgebuild.system.resources import shipped
 from edgebuild.workflow.machines import find_machines
-from edgebuild.workflow.options import BuildOptions
 from tests.support import roots
 from tests.support.builds import ORT
 from tests.support.parts import cuda_home, ort_headers

@@ -5,6 +5,7 @@ import shutil
 import zipfile
 from pathlib import Path
 
+from edgebuild.options import BuildOptions
 from edgebuild.plan.planner import make_plan
 from edgebuild.recipe.load import ONNXRUNTIME, load_recipe
 from edgebuild.system import documents
@@ -12,7 +13,6 @@ from edgebuild.system.cache import Cache
 from edgebuild.system.resources import shipped
 from edgebuild.workflow.gather import request_here
 from edgebuild.workflow.machines import find_machines
-from edgebuild.workflow.options import BuildOptions
 from tests.support import upstream
 from tests.support.builds import ort_wheel
 from tests.support.cli import edgebuild

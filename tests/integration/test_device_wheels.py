@@ -5,11 +5,11 @@ from msgspec.structs import replace
 
 from edgebuild.builder.record import load_record, record_path
 from edgebuild.errors import RefusalError
+from edgebuild.options import ContentOptions
 from edgebuild.ort.locate import find_runtime
 from edgebuild.system import documents
 from edgebuild.system.cache import Cache
 from edgebuild.targets.named import named_target, packaged_toolkit
-from edgebuild.workflow.device_options import ContentOptions
 from edgebuild.workflow.device_wheels import choose_wheels
 from tests.support.binaries import c_library, cuda_library, pack
 from tests.support.upstream import DATA

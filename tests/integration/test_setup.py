@@ -12,10 +12,10 @@ from msgspec.structs import replace
 
 from edgebuild.audit import wheel as auditor
 from edgebuild.findings import error
+from edgebuild.options import SetupOptions
 from edgebuild.system.cache import Cache
 from edgebuild.targets.file import save_target
 from edgebuild.targets.named import named_target, packaged_toolkit
-from edgebuild.workflow.device_options import SetupOptions
 from edgebuild.workflow.setup import setup
 from tests.support import parts, upstream
 from tests.support.binaries import cuda_library, pack

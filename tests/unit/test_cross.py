@@ -9,13 +9,13 @@ from edgebuild.container.docker import Docker
 from edgebuild.container.relay import Receiver, Sender
 from edgebuild.errors import InputError, RefusalError
 from edgebuild.findings import warning
+from edgebuild.options import CrossOptions
 from edgebuild.system import documents
 from edgebuild.system.cache import Cache
 from edgebuild.system.resources import shipped
 from edgebuild.targets.images import default_images
 from edgebuild.targets.named import named_target, named_targets
 from edgebuild.workflow.cross import preflight
-from edgebuild.workflow.cross.options import CrossOptions
 from edgebuild.workflow.cross.planning import plan_in_images
 
 BUILDABLE = [target for target in named_targets().values() if not target.jetpack.startswith("4")]

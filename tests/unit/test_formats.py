@@ -7,10 +7,10 @@ import msgspec
 import pytest
 
 from edgebuild.builder.record import load_record
+from edgebuild.options import BuildOptions
 from edgebuild.packages.journal import FOLDER, changes_in
 from edgebuild.recipe.load import load_recipe
 from edgebuild.targets.file import load_target
-from edgebuild.workflow.options import BuildOptions
 from edgebuild.workflow.replay import load_plan
 from tests.support.builds import snapshot
 from tests.support.upstream import DATA, write_files

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from edgebuild import errors
 from edgebuild.cli.program import collection
-from edgebuild.system.options import option_name
+from edgebuild.options import option_name
 from tools.reference.markdown import table
 
 _INTRODUCTION = """# Commands

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from edgebuild.errors import InputError
+from edgebuild.options import flag, option_name
 from edgebuild.system.cache import Cache
-from edgebuild.system.options import flag, option_name
 
 __all__ = ["Flags", "PythonFlags", "TargetFlags", "flag", "parse_flags", "value_type"]
 

@@ -6,6 +6,7 @@ from edgebuild import events
 from edgebuild.errors import SmokeError
 from edgebuild.findings import note
 from edgebuild.inference.proof import CudaOnlyError
+from edgebuild.options import BuildOptions
 from edgebuild.ort.locate import installed_runtime
 from edgebuild.packages.environment import Environment, opened
 from edgebuild.packages.venv import lend_onnxruntime, scratch_environment
@@ -15,7 +16,6 @@ from edgebuild.targets.distributions import ORT_DISTRIBUTIONS
 from edgebuild.targets.interpreter import Interpreter
 from edgebuild.targets.machines import Machines
 from edgebuild.workflow.install import add_wheels, require_open
-from edgebuild.workflow.options import BuildOptions
 from edgebuild.workflow.planning import prepare
 from edgebuild.workflow.proving import Proof, prove_installation, prove_model
 from edgebuild.workflow.workshop import Made, Workshop

@@ -6,9 +6,9 @@ from edgebuild import events
 from edgebuild.device.bundle import write_bundle
 from edgebuild.device.manifest import Manifest
 from edgebuild.errors import InputError
+from edgebuild.options import ContentOptions
 from edgebuild.system.cache import Cache
 from edgebuild.targets.target import Target
-from edgebuild.workflow.device_options import ContentOptions
 from edgebuild.workflow.shipping import shipment_for
 
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 
+from edgebuild.options import BuildOptions
 from edgebuild.packages.venv import scratch_environment
 from edgebuild.recipe.load import CANARY
 from edgebuild.system.cache import Cache
@@ -9,7 +10,6 @@ from edgebuild.targets.cuda import toolkits_here
 from edgebuild.targets.gpu import visible_sm
 from edgebuild.targets.interpreter import find_interpreter
 from edgebuild.workflow.build import Report, build
-from edgebuild.workflow.options import BuildOptions
 
 _ORIN_SM = 87
 

@@ -15,10 +15,10 @@ from edgebuild.device.probe import probe_device
 from edgebuild.device.protocol import Release
 from edgebuild.errors import EdgebuildError
 from edgebuild.findings import Finding
+from edgebuild.options import DeployOptions
 from edgebuild.system import ssh
 from edgebuild.system.cache import Cache
 from edgebuild.targets.interpreter import Interpreter
-from edgebuild.workflow.device_options import DeployOptions
 
 
 class HostReport(msgspec.Struct, frozen=True):

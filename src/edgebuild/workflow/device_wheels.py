@@ -16,6 +16,7 @@ from edgebuild.device.loader_path import loader_folders, loader_wheel
 from edgebuild.errors import InputError, RefusalError
 from edgebuild.findings import Finding, error, has_errors
 from edgebuild.model.needs import Need
+from edgebuild.options import ContentOptions
 from edgebuild.ort.locate import find_runtime
 from edgebuild.packages.wheelhouse import Wheelhouse
 from edgebuild.plan.obstacles import jetpack_obstacle
@@ -35,7 +36,6 @@ from edgebuild.targets.distributions import (
 )
 from edgebuild.targets.named import packaged_toolkit
 from edgebuild.targets.target import Target, Toolkit
-from edgebuild.workflow.device_options import ContentOptions
 from edgebuild.workflow.install import require_distinct
 
 

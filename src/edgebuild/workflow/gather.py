@@ -10,6 +10,7 @@ from edgebuild.builder.dependencies import source_folders
 from edgebuild.builder.driver import COMPILER_VARIABLES
 from edgebuild.errors import InputError
 from edgebuild.model.needs import Need
+from edgebuild.options import BuildOptions
 from edgebuild.ort.locate import find_runtime, installed_runtime
 from edgebuild.ort.numpy_abi import numpy_findings
 from edgebuild.ort.runtime import Runtime
@@ -24,7 +25,6 @@ from edgebuild.targets.distributions import CPU_ORT, CUDA_ORT, ORT_DISTRIBUTIONS
 from edgebuild.targets.machines import Machines
 from edgebuild.targets.target import Target, Toolkit
 from edgebuild.workflow.checkout import find_checkout
-from edgebuild.workflow.options import BuildOptions
 
 
 def request_here(options: BuildOptions, machines: Machines, cache: Cache, *, download: bool) -> Request:

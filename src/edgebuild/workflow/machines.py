@@ -5,6 +5,7 @@ from pathlib import Path
 from msgspec import structs
 
 from edgebuild.errors import RefusalError
+from edgebuild.options import BuildOptions
 from edgebuild.system.cache import Cache
 from edgebuild.targets.cuda import toolkit_at
 from edgebuild.targets.file import load_target
@@ -13,7 +14,6 @@ from edgebuild.targets.machines import Machines
 from edgebuild.targets.probe import probe
 from edgebuild.targets.target import Target, Toolkit
 from edgebuild.workflow.install import whole_interpreter
-from edgebuild.workflow.options import BuildOptions
 
 # What a cross build learns by running the root's Python and looking at this machine.
 _PROBED_FACTS = (

@@ -1,6 +1,7 @@
 """The plan for a set of options, new or saved."""
 
 from edgebuild import events
+from edgebuild.options import BuildOptions
 from edgebuild.plan.plan import Plan
 from edgebuild.plan.planner import make_plan
 from edgebuild.plan.request import Request
@@ -9,7 +10,6 @@ from edgebuild.targets.file import load_target
 from edgebuild.targets.machines import Machines
 from edgebuild.workflow.gather import request_here, request_on_device
 from edgebuild.workflow.machines import find_machines
-from edgebuild.workflow.options import BuildOptions
 from edgebuild.workflow.replay import as_planned, load_plan, refreshed
 
 

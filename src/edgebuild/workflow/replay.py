@@ -10,20 +10,19 @@ from edgebuild.audit.cached import require
 from edgebuild.builder.source import pinned
 from edgebuild.errors import InputError, RefusalError
 from edgebuild.findings import Finding, error
+from edgebuild.options import BuildOptions, option_name
 from edgebuild.ort.locate import find_runtime
 from edgebuild.ort.runtime import Runtime
 from edgebuild.plan.jobs import choose_jobs
 from edgebuild.plan.plan import FORMAT, Plan, Toolchain
 from edgebuild.system import documents
 from edgebuild.system.cache import Cache
-from edgebuild.system.options import option_name
 from edgebuild.system.versions import satisfies
 from edgebuild.targets.cuda import toolkit_at
 from edgebuild.targets.file import checked
 from edgebuild.targets.machines import Machines
 from edgebuild.targets.probe import gcc_version
 from edgebuild.targets.target import Compiler, Target
-from edgebuild.workflow.options import BuildOptions
 
 _DECIDED_BY_THE_PLAN = ("recipe", "ref", "source", "define", "cpu", "cuda_arch", "new_ort", "model")
 

@@ -18,24 +18,22 @@ from edgebuild.inference.proof import CudaOnlyError
 from edgebuild.model.config import read_config
 from edgebuild.model.exports import export_for
 from edgebuild.model.selftest import self_test_model
+from edgebuild.options import DEFAULT_VENV, BuildOptions, SetupOptions, option_name
 from edgebuild.packages.environment import Environment
 from edgebuild.packages.venv import create_venv
 from edgebuild.plan.choose import working_stack
 from edgebuild.plan.plan import Plan
 from edgebuild.plan.request import Request
 from edgebuild.system.cache import Cache, stamp
-from edgebuild.system.options import option_name
 from edgebuild.system.versions import satisfies
 from edgebuild.targets.distributions import CPU_GENAI, CUDA_GENAI, GENAI_DISTRIBUTIONS
 from edgebuild.targets.interpreter import BOOTSTRAP_MARKER, find_interpreter
 from edgebuild.targets.machines import Machines
 from edgebuild.targets.probe_root import probe_root
 from edgebuild.workflow.build import install_and_prove
-from edgebuild.workflow.device_options import DEFAULT_VENV, SetupOptions
 from edgebuild.workflow.gather import request_here
 from edgebuild.workflow.machines import find_machines
 from edgebuild.workflow.models import obtain_model
-from edgebuild.workflow.options import BuildOptions
 from edgebuild.workflow.planning import decide
 from edgebuild.workflow.proving import Proof, prove_model
 from edgebuild.workflow.provision import provision

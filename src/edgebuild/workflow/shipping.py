@@ -15,12 +15,12 @@ from edgebuild.model.exports import Provider, export_for
 from edgebuild.model.inspection import inspect_folder
 from edgebuild.model.selftest import self_test_model
 from edgebuild.model.source import local_folder
+from edgebuild.options import ContentOptions
 from edgebuild.system.cache import Cache
 from edgebuild.system.files import write_atomically
 from edgebuild.system.resources import guest_script
 from edgebuild.targets.target import Target
 from edgebuild.workflow.check import Stack
-from edgebuild.workflow.device_options import ContentOptions
 from edgebuild.workflow.device_wheels import Chosen, choose_wheels
 from edgebuild.workflow.models import model_needs, obtain_model
 

@@ -18,6 +18,7 @@ from edgebuild.builder.record import record_path
 from edgebuild.builder.workspace import workspaces_folder
 from edgebuild.errors import CompileError, InputError, file_errors_as
 from edgebuild.findings import error
+from edgebuild.options import BuildOptions, WheelOptions
 from edgebuild.ort.headers import find_headers, read_headers
 from edgebuild.ort.locate import find_runtime
 from edgebuild.ort.stage import require_library
@@ -27,7 +28,6 @@ from edgebuild.system.cache import Cache
 from edgebuild.system.files import free_bytes
 from edgebuild.targets.distributions import ORT_DISTRIBUTIONS
 from edgebuild.targets.machines import Machines
-from edgebuild.workflow.options import BuildOptions, WheelOptions
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from edgebuild.cli.command import Outcome, command
 from edgebuild.cli.flags import Flags, PythonFlags, flag
-from edgebuild.workflow.options import BuildOptions
+from edgebuild.options import BuildOptions
 
 if TYPE_CHECKING:
     from edgebuild.plan.plan import Plan

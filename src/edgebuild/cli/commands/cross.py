@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from edgebuild.cli.command import Outcome, command
 from edgebuild.cli.commands.build import report_rows
 from edgebuild.cli.flags import Flags
-from edgebuild.workflow.cross.options import CrossOptions
+from edgebuild.options import CrossOptions
 
 
 @dataclass(frozen=True, kw_only=True)

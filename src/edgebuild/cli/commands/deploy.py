@@ -5,7 +5,7 @@ from pathlib import Path
 
 from edgebuild.cli.command import Outcome, command
 from edgebuild.cli.flags import Flags, TargetFlags, flag
-from edgebuild.workflow.device_options import ContentOptions, DeployOptions
+from edgebuild.options import ContentOptions, DeployOptions
 
 
 @dataclass(frozen=True, kw_only=True)

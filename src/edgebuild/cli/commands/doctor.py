@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING
 from edgebuild import events
 from edgebuild.cli.command import Outcome, command
 from edgebuild.cli.flags import TargetFlags, flag
-from edgebuild.system.options import require_alone
-from edgebuild.workflow.device_options import HostOptions
+from edgebuild.options import HostOptions, require_alone
 
 if TYPE_CHECKING:
     from edgebuild.targets.target import Target

@@ -7,7 +7,7 @@ from pathlib import Path
 from edgebuild import events
 from edgebuild.cli.command import Outcome, command
 from edgebuild.cli.flags import PythonFlags, flag
-from edgebuild.workflow.device_options import DEFAULT_VENV, HostOptions
+from edgebuild.options import DEFAULT_VENV, HostOptions
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from edgebuild import events
 from edgebuild.cli.command import Outcome, command
 from edgebuild.cli.flags import Flags
-from edgebuild.workflow.device_options import SetupOptions
+from edgebuild.options import SetupOptions
 
 if TYPE_CHECKING:
     from edgebuild.workflow.setup import Ready

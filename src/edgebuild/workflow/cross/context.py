@@ -9,6 +9,7 @@ from msgspec import structs
 
 import edgebuild
 from edgebuild.builder.dependencies import source_folders
+from edgebuild.options import CrossOptions
 from edgebuild.ort.headers import find_headers, write_headers
 from edgebuild.ort.locate import library_files
 from edgebuild.ort.runtime import Runtime
@@ -16,7 +17,6 @@ from edgebuild.plan.plan import BuildSpec, Plan
 from edgebuild.system import documents, trees
 from edgebuild.system.cache import Cache
 from edgebuild.system.resources import shipped
-from edgebuild.workflow.cross.options import CrossOptions
 
 DOCKERFILE = "Dockerfile.jetson"
 

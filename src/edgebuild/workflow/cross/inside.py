@@ -14,11 +14,11 @@ from edgebuild.builder.farm.tally import Tally
 from edgebuild.container.relay import Sender
 from edgebuild.errors import EdgebuildError
 from edgebuild.findings import Finding
+from edgebuild.options import BuildOptions
 from edgebuild.system import documents
 from edgebuild.system.cache import Cache
 from edgebuild.targets.distributions import ORT_DISTRIBUTIONS
 from edgebuild.workflow.build import Report, build
-from edgebuild.workflow.options import BuildOptions
 from edgebuild.workflow.proving import Proof
 
 ENDING = "ending.json"

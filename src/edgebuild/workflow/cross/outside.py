@@ -15,6 +15,7 @@ from edgebuild.container.docker import ARM64, Build, Docker
 from edgebuild.container.relay import Receiver
 from edgebuild.errors import CompileError, EdgebuildError
 from edgebuild.findings import error
+from edgebuild.options import CrossOptions
 from edgebuild.plan.plan import Plan
 from edgebuild.system import documents
 from edgebuild.system.cache import Cache
@@ -22,7 +23,6 @@ from edgebuild.system.files import replacing
 from edgebuild.workflow.build import Report
 from edgebuild.workflow.cross import context, preflight
 from edgebuild.workflow.cross.inside import ENDING, Ending
-from edgebuild.workflow.cross.options import CrossOptions
 from edgebuild.workflow.cross.planning import plan_in_images, warn_of_emulation
 from edgebuild.workflow.workshop import Made, Product, hand_over, output_folder
 

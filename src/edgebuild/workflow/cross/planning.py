@@ -7,6 +7,7 @@ from msgspec import structs
 from edgebuild import events
 from edgebuild.errors import InputError, RefusalError
 from edgebuild.findings import note, warning
+from edgebuild.options import BuildOptions, CrossOptions, typed_flags
 from edgebuild.plan.plan import Plan
 from edgebuild.plan.request import Request
 from edgebuild.recipe.load import GENAI, ONNXRUNTIME, load_recipe
@@ -16,9 +17,7 @@ from edgebuild.targets.file import load_target
 from edgebuild.targets.named import named_targets
 from edgebuild.targets.sysroot import ARCH
 from edgebuild.targets.target import Target
-from edgebuild.workflow.cross.options import CrossOptions
 from edgebuild.workflow.gather import request_on_device
-from edgebuild.workflow.options import BuildOptions, typed_flags
 from edgebuild.workflow.planning import decide
 
 

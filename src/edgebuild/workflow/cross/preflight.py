@@ -8,13 +8,12 @@ from edgebuild.container import binfmt
 from edgebuild.container.docker import ARM64, Build, Docker
 from edgebuild.errors import InputError, RefusalError
 from edgebuild.findings import Finding, error, warning
+from edgebuild.options import CrossOptions, option_name
 from edgebuild.plan.plan import Plan
 from edgebuild.system.cache import Cache
 from edgebuild.system.files import free_bytes
-from edgebuild.system.options import option_name
 from edgebuild.system.process import Result
 from edgebuild.targets.images import default_images
-from edgebuild.workflow.cross.options import CrossOptions
 
 _TRIAL = """\
 FROM scratch AS trial

@@ -1,0 +1,210 @@
+"""What a user can say to the commands that choose wheels. Each field is also a flag of the command line."""
+
+import dataclasses
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from edgebuild import option_values
+from edgebuild.errors import InputError
+
+DEFAULT_VENV = "~/genai"
+
+_CUDA_HOME = "The CUDA toolkit. Default: the first one found that suits."
+_FORCE = "Turn refusals into warnings."
+_INDEX = "Take any planned wheel, genai too, from this package index if it has one that suits."
+_JOBS = "Compilers at a time. Default: what cores and free memory allow."
+_ORT_HEADERS = "ONNX Runtime's headers: a folder, github or conda."
+_ORT_INDEX = "Take ONNX Runtime from this package index: an address, or jetson."
+
+
+def flag(description: str, default: Any = dataclasses.MISSING) -> Any:
+    """A field of type bool, int, str, Path or tuple[..., ...] (repeatable). With no default it is required."""
+    return dataclasses.field(default=default, metadata={"help": description})
+
+
+def option_name(field_name: str) -> str:
+    return "--" + field_name.replace("_", "-")
+
+
+def require_alone(options: object, name: str, others: tuple[str, ...]) -> None:
+    if not getattr(options, name):
+        return
+    for other in others:
+        if getattr(options, other, None):
+            both = f"{option_name(name)} and {option_name(other)}"
+            raise InputError("flag-invalid", f"{both} rule each other out.", "Leave one of them out.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class WheelOptions:
+    """What to build, wherever it is built."""
+
+    target: str | None = flag("A named target such as orin-jp6.2, or a target file. Default: this machine.", None)
+    cuda_arch: tuple[str, ...] = flag("The GPU's SM, such as 87, or several: 72,87. Default: the target's.", ())
+    cpu: bool = flag("Build without CUDA.", False)
+    recipe: str | None = flag("onnxruntime-genai (the default), onnxruntime, canary, or a .toml file.", None)
+    ref: str | None = flag("A release, tag or commit. Default: the newest release that suits.", None)
+    source: Path | None = flag("Your own checkout, which stays unchanged.", None)
+    define: tuple[str, ...] = flag("A CMake definition, NAME=VALUE. Repeatable.", ())
+    index: str | None = flag(_INDEX, None)
+    ort: str | None = flag("ONNX Runtime as a wheel, tarball or folder; for plan also a version.", None)
+    new_ort: bool = flag("Replace the installed ONNX Runtime with one that is downloaded or compiled.", False)
+    ort_index: str | None = flag(_ORT_INDEX, None)
+    ort_headers: str | None = flag(_ORT_HEADERS, None)
+    model: str | None = flag("A model that must run: it decides the versions, and is the last test.", None)
+    jobs: int | None = flag(_JOBS, None)
+    output: Path | None = flag("The folder for the wheels. Default: dist/<target>.", None)
+    remote_cache: str | None = flag("Storage that ccache shares: a redis://, http:// or file: address.", None)
+    distcc: tuple[str, ...] = flag("Machines that compile C and C++ for this one: HOST[:PORT][/JOBS] ...", ())
+    force: bool = flag(_FORCE, False)
+
+    def __post_init__(self) -> None:
+        require_alone(self, "cpu", ("cuda_arch", "cuda_home"))
+        require_alone(self, "ort", ("new_ort", "ort_index"))
+        if self.remote_cache:
+            option_values.check_remote_cache(self.remote_cache)
+        option_values.parse_distcc_hosts(self.distcc)
+
+    @property
+    def helpers(self) -> tuple[str, ...]:
+        return option_values.parse_distcc_hosts(self.distcc)
+
+    @property
+    def sms(self) -> tuple[int, ...]:
+        return option_values.parse_sms(self.cuda_arch)
+
+    @property
+    def defines(self) -> dict[str, str]:
+        return option_values.parse_defines(self.define)
+
+
+@dataclass(frozen=True, kw_only=True)
+class BuildOptions(WheelOptions):
+    """The options of `plan`, `fetch` and `build`: what to build, and with what on this machine."""
+
+    python: str | None = flag("The Python to work for. Default: the active environment, else python3.", None)
+    cuda_home: Path | None = flag(_CUDA_HOME, None)
+    sysroot: Path | None = flag("Cross-compile against this copy of an aarch64 device's root.", None)
+    no_install: bool = flag("Only make the wheels.", False)
+    plan: Path | None = flag("Carry out a plan that `plan --save` wrote.", None)
+
+    @classmethod
+    def taken_from(cls, other: object) -> "BuildOptions":
+        """Those of another command's options that a build has too."""
+        return cls(**{name: value for name, value in vars(other).items() if name in cls.__dataclass_fields__})
+
+    def as_typed(self, *, without: tuple[str, ...] = ()) -> tuple[tuple[str, ...], ...]:
+        """The flags that say this, each with its value."""
+        return typed_flags(self, BuildOptions, without=without)
+
+
+@dataclass(frozen=True, kw_only=True)
+class CrossOptions(WheelOptions):
+    """The options of `cross`: what to build, and in which Docker images."""
+
+    target: str | None = flag("A named target such as orin-jp6.2, or a target file.")
+    emulate: bool = flag("Compile inside the arm64 image under qemu: any recipe, at a tenth of the speed.", False)
+    base_image: str | None = flag("The arm64 image with the target's system. Default: its JetPack's.", None)
+    host_image: str | None = flag("An image for this machine with the same Ubuntu and CUDA.", None)
+    image: str | None = flag("Also make a runtime image with this name.", None)
+    runtime_image: str | None = flag("The arm64 image that --image starts from.", None)
+    register_binfmt: bool = flag("If Docker cannot run arm64 programs, register qemu with the kernel.", False)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name in ("base_image", "host_image", "image", "runtime_image"):
+            if image := getattr(self, name):
+                option_values.check_image_name(option_name(name), image)
+        if self.remote_cache and option_values.is_local_storage(self.remote_cache):
+            message = "A container cannot reach a --remote-cache that is a path on this machine."
+            raise InputError("flag-invalid", message, "Give it redis://HOST or http://HOST/PATH.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class SetupOptions:
+    """The options of `setup`."""
+
+    venv: Path | None = flag(f"The environment to make or to complete. Default: {DEFAULT_VENV}.", None)
+    python: str | None = flag("The Python to make it from. Default: the active environment's, else python3.", None)
+    target: str | None = flag("Only show what would be done on this named target or target file.", None)
+    model: str | None = flag("The model to get and test. Default: phi-3-vision on a Jetson, else the self-test.", None)
+    no_model: bool = flag("Get no model; run only the self-test.", False)
+    bundle: Path | None = flag("Install this bundle, and download nothing.", None)
+    yes: bool = flag("Run the commands that need root without asking.", False)
+    cpu: bool = flag("Do without CUDA.", False)
+    cuda_home: Path | None = flag(_CUDA_HOME, None)
+    cuda_arch: tuple[str, ...] = flag("The GPU's SM, where it cannot be seen, as in a container.", ())
+    ref: str | None = flag("Compile this release, tag or commit of genai.", None)
+    source: Path | None = flag("Compile your own checkout of genai.", None)
+    index: str | None = flag(_INDEX, None)
+    ort: str | None = flag("A wheel of ONNX Runtime.", None)
+    new_ort: bool = flag("Replace the environment's ONNX Runtime with one that is downloaded or compiled.", False)
+    ort_index: str | None = flag(_ORT_INDEX, None)
+    ort_headers: str | None = flag(_ORT_HEADERS, None)
+    jobs: int | None = flag(_JOBS, None)
+    force: bool = flag(_FORCE, False)
+
+    def __post_init__(self) -> None:
+        require_alone(self, "no_model", ("model",))
+        require_alone(self, "bundle", ("target", "model", "no_model", "cpu", "cuda_home", "cuda_arch"))
+        require_alone(self, "bundle", ("ref", "source", "index", "ort", "new_ort", "ort_index"))
+
+    @property
+    def for_build(self) -> BuildOptions:
+        return BuildOptions.taken_from(self)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ContentOptions:
+    """What goes to a device."""
+
+    wheel: tuple[Path, ...] = flag(
+        "A wheel of genai, ONNX Runtime or anything else. Repeatable. Default: dist/<target>, else published ones.", ()
+    )
+    model: str | None = flag("A model to include and test: a folder, catalogue name or Hugging Face id.", None)
+    cpu: bool = flag("Take wheels without CUDA.", False)
+    index: str | None = flag(_INDEX, None)
+    ort_index: str | None = flag(_ORT_INDEX, None)
+    force: bool = flag(_FORCE, False)
+
+
+@dataclass(frozen=True, kw_only=True)
+class HostOptions:
+    """How to reach a device."""
+
+    ssh_config: Path | None = flag("An SSH configuration file to use instead of your own.", None)
+
+
+@dataclass(frozen=True, kw_only=True)
+class DeployOptions(ContentOptions, HostOptions):
+    """The options of `deploy`."""
+
+    host: tuple[str, ...] = flag("The device, as ssh takes it: user@name, or a Host of your configuration. Repeatable.")
+    bundle: Path | None = flag("Send what this bundle holds.", None)
+    venv: str = flag(f"The link to the environment on the device. Default: {DEFAULT_VENV}.", DEFAULT_VENV)
+    python: str = flag("The device's Python. Default: python3.", "python3")
+    timeout: int | None = flag("Seconds that each test on the device may take. Default: 1800.", None)
+
+    def __post_init__(self) -> None:
+        require_alone(self, "bundle", ("wheel", "model", "cpu", "index", "ort_index"))
+
+
+def typed_flags(options: object, kind: type[Any], *, without: tuple[str, ...] = ()) -> tuple[tuple[str, ...], ...]:
+    """The fields of the options class `kind` as flags, each with its value, but no address with credentials."""
+    typed: list[tuple[str, ...]] = []
+    for field in dataclasses.fields(kind):
+        value = getattr(options, field.name)
+        if not value or field.name in without:
+            continue
+        if field.name in ("index", "ort_index", "remote_cache") and re.search(r"[@?]|bearer-token", value):
+            continue
+        name = option_name(field.name)
+        if value is True:
+            typed.append((name,))
+        elif isinstance(value, tuple):
+            typed += [(name, str(item)) for item in value]
+        else:
+            typed.append((name, str(value)))
+    return tuple(typed)
