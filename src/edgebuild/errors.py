@@ -19,8 +19,8 @@ class EdgebuildError(Exception):
     exit_code: ClassVar[int] = BUG
 
     def __init__(self, code: str, message: str, fix: str) -> None:
-        super().__init__(message)
-        self.findings = [Finding(code, "error", message, fix)]
+        self.findings = [error(code, message, fix)]
+        super().__init__(self.findings[0].message)
 
     @classmethod
     def of(cls: type[_Error], findings: Iterable[Finding]) -> _Error:

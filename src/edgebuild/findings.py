@@ -5,6 +5,8 @@ from typing import Literal
 
 import msgspec
 
+from edgebuild.system.credentials import redact
+
 Severity = Literal["error", "warning", "note"]
 
 
@@ -15,6 +17,10 @@ class Finding(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     severity: Severity
     message: str
     fix: str = ""
+
+    def __post_init__(self) -> None:
+        msgspec.structs.force_setattr(self, "message", redact(self.message))
+        msgspec.structs.force_setattr(self, "fix", redact(self.fix))
 
 
 def error(code: str, message: str, fix: str) -> Finding:

@@ -6,10 +6,11 @@ import sys
 
 import pytest
 
+from edgebuild import events
 from edgebuild.builder.tuning import cmake_string
 from edgebuild.errors import DownloadError, InputError
+from edgebuild.system import credentials, process
 from edgebuild.system import download as downloads
-from edgebuild.system import process
 from edgebuild.system.download import download
 from tests.support.builds import is_running
 from tests.support.parts import call
@@ -48,6 +49,30 @@ def test_a_time_limit_ends_the_grandchildren_too(limit):
     result = process.run(["bash", "-mc", "sleep 600 & echo $!; wait"], **{limit: 2})
     assert result.timed_out
     assert not is_running(int(result.stdout))
+
+
+def test_a_log_holds_no_secret_of_the_command_or_its_output(tmp_path, monkeypatch):
+    monkeypatch.setattr(credentials, "_tokens", set())
+    script = """
+import os, sys, time
+print(os.environ["HF_TOKEN"], sys.argv[2].split("=")[1])
+for piece in (sys.argv[1][:14], sys.argv[1][14:]):
+    print(piece, end="", flush=True)
+    time.sleep(0.05)
+"""
+    heard = []
+
+    class Listener(events.Listener):
+        def logged(self, line):
+            heard.append(line)
+
+    argv = [sys.executable, "-c", script, "https://me:SECRET@host/simple", "-DMY_TOKEN=a SECRET of words"]
+    with events.listening(Listener()):
+        result = process.run(argv, env={"HF_TOKEN": "hf_SECRET0123456789"}, log=tmp_path / "log")
+
+    assert result.ok
+    assert (tmp_path / "log").read_text().endswith("*** ***\nhttps://***@host/simple")
+    assert "SEC" not in (tmp_path / "log").read_text() + heard[0]
 
 
 def test_every_child_has_telemetry_off(monkeypatch):

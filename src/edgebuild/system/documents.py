@@ -1,49 +1,110 @@
 """Versioned JSON and TOML files, read into structs that refuse unknown keys."""
 
 import difflib
+import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 import msgspec
 import msgspec.inspect
 
 from edgebuild.errors import InputError
+from edgebuild.system.credentials import redact_data
 from edgebuild.system.files import decode_text, read_limited, write_atomically
 
 SIZE_LIMIT = 16 * 2**20
 
+Migration = Callable[[dict[str, Any]], dict[str, Any]]
+
 _Document = TypeVar("_Document")
 
 
-def load(path: Path, kind: type[_Document], what: str, *, newest_format: int = 1) -> _Document:
+class _Versioned(msgspec.Struct):
+    format: int = 1
+
+
+def load(
+    path: Path,
+    kind: type[_Document],
+    what: str,
+    *,
+    newest_format: int = 1,
+    migrations: Mapping[int, Migration] | None = None,
+) -> _Document:
     """Read a `.toml` file, or any other as JSON. `what` names it in errors, such as "target file"."""
-    text = decode_text(read_limited(path, SIZE_LIMIT, what))
+    data = load_data(path, what, newest_format=newest_format, migrations=migrations)
     try:
-        data = msgspec.toml.decode(text) if path.suffix.lower() == ".toml" else msgspec.json.decode(text)
-        version = data.get("format") if isinstance(data, dict) else None
-        if isinstance(version, int) and version > newest_format:
-            raise InputError(
-                "format-too-new",
-                f"The {what} {path} has format {version}; this edgebuild reads up to {newest_format}.",
-                "Upgrade edgebuild.",
-            )
         return msgspec.convert(data, kind)
-    except (msgspec.DecodeError, msgspec.ValidationError, RecursionError) as cause:
+    except (ValueError, msgspec.ValidationError, RecursionError) as cause:
         unknown = re.search(r"unknown field `(.*?)`", str(cause))
         hint = did_you_mean(unknown[1], _keys(msgspec.inspect.type_info(kind))) if unknown else ""
+        raise _invalid(path, what, cause, hint) from cause
+
+
+def load_data(
+    path: Path, what: str, *, newest_format: int = 1, migrations: Mapping[int, Migration] | None = None
+) -> dict[str, Any]:
+    """As `load`, but the content is not checked.
+
+    `migrations[N]` turns the data of format N into that of N + 1, and `format` is raised for it.
+    A file that names no format has the first.
+    """
+    text = decode_text(read_limited(path, SIZE_LIMIT, what))
+    try:
+        decoded = msgspec.toml.decode(text) if path.suffix.lower() == ".toml" else json.loads(text)
+        data = msgspec.convert(decoded, dict[str, Any])
+        version = msgspec.convert(data, _Versioned).format
+    except (ValueError, msgspec.DecodeError, RecursionError) as cause:
+        raise _invalid(path, what, cause) from cause
+    if version > newest_format:
         raise InputError(
-            "file-invalid", f"{path} is not a valid {what}.\n{cause}", hint or "Correct the file, or make it again."
-        ) from cause
+            "format-too-new",
+            f"The {what} {path} has format {version}; this edgebuild reads up to {newest_format}.",
+            "Upgrade edgebuild.",
+        )
+    while migrations and version in migrations:
+        try:
+            data = migrations[version](data)
+        except KeyError as cause:
+            raise _invalid(path, what, f"Object missing required field `{cause.args[0]}`") from cause
+        except (AttributeError, IndexError, TypeError, ValueError, msgspec.ValidationError) as cause:
+            raise _invalid(path, what, cause) from cause
+        version += 1
+        data["format"] = version
+    return data
 
 
 def save(path: Path, document: object) -> None:
-    write_atomically(path, to_json(document))
+    """Write a document as JSON, with `***` in place of any credentials."""
+    write_atomically(path, to_json(redact_data(msgspec.to_builtins(document, enc_hook=str))))
 
 
 def to_json(document: object) -> bytes:
-    return msgspec.json.format(msgspec.json.encode(document, enc_hook=str), indent=2) + b"\n"
+    return encode_json(document, indent=2) + b"\n"
+
+
+def encode_json(value: object, *, indent: int = -1, order: Literal["deterministic"] | None = None) -> bytes:
+    """Each byte of a path that is not UTF-8 becomes an escape such as \\udcff, which `decode_json` reads back."""
+    try:
+        return msgspec.json.format(msgspec.json.encode(value, enc_hook=str, order=order), indent=indent)
+    except UnicodeEncodeError:
+        data = msgspec.to_builtins(value, enc_hook=str, order=order)
+        return json.dumps(data, indent=indent if indent > 0 else None).encode()
+
+
+def decode_json(content: bytes | str, kind: type[_Document]) -> _Document:
+    """As `msgspec.json.decode`, which refuses the escapes of a path that is not UTF-8."""
+    try:
+        return msgspec.convert(json.loads(content), kind, str_keys=True)
+    except ValueError as cause:
+        raise msgspec.DecodeError(str(cause)) from cause
+
+
+def _invalid(path: Path, what: str, reason: object, fix: str = "") -> InputError:
+    message = f"{path} is not a valid {what}.\n{reason}"
+    return InputError("file-invalid", message, fix or "Correct the file, or make it again.")
 
 
 def did_you_mean(word: str, known: Iterable[str]) -> str:

@@ -3,12 +3,12 @@
 import time
 from collections.abc import Mapping
 from pathlib import Path
-from urllib.parse import urlsplit
 
 import requests
 
 from edgebuild import events
 from edgebuild.errors import DownloadError, file_errors_as
+from edgebuild.system.credentials import public_url
 from edgebuild.system.files import flush_to_disk, human_size, sha256_of
 
 ATTEMPTS = 4
@@ -27,15 +27,15 @@ class HttpStatusError(DownloadError):
         self.status = status
 
 
-def public_url(url: str) -> str:
-    """The address without the password or signed query that it may carry."""
-    parts = urlsplit(url)
-    return parts._replace(netloc=parts.netloc.rpartition("@")[2], query="").geturl()
-
-
 @file_errors_as(DownloadError)
 def download(
-    url: str, path: Path, *, limit: int, sha256: str | None = None, headers: Mapping[str, str] | None = None
+    url: str,
+    path: Path,
+    *,
+    limit: int,
+    sha256: str | None = None,
+    headers: Mapping[str, str] | None = None,
+    session: requests.Session | None = None,
 ) -> None:
     """Download at most `limit` bytes to `path`, which appears only when whole.
 
@@ -47,11 +47,11 @@ def download(
     if not sha256:
         part.unlink(missing_ok=True)
     resumed = part.exists()
-    _transfer_with_retries(url, part, limit, headers or {})
+    _transfer_with_retries(url, part, limit, headers or {}, session)
     if sha256 and (found := sha256_of(part)) != sha256:
         part.unlink()
         if resumed:
-            download(url, path, limit=limit, sha256=sha256, headers=headers)
+            download(url, path, limit=limit, sha256=sha256, headers=headers, session=session)
             return
         raise DownloadError(
             "download-hash",
@@ -62,11 +62,13 @@ def download(
     part.replace(path)
 
 
-def _transfer_with_retries(url: str, part: Path, limit: int, headers: Mapping[str, str]) -> None:
+def _transfer_with_retries(
+    url: str, part: Path, limit: int, headers: Mapping[str, str], session: requests.Session | None
+) -> None:
     failures, furthest = 0, _size(part)
     while True:
         try:
-            _transfer(url, part, limit, headers)
+            _transfer(url, part, limit, headers, session)
             return
         except HttpStatusError as refusal:
             if refusal.status not in _PASSING_STATUSES:
@@ -85,15 +87,15 @@ def _transfer_with_retries(url: str, part: Path, limit: int, headers: Mapping[st
         time.sleep(FIRST_PAUSE_SECONDS * 2 ** (failures - 1))
 
 
-def _transfer(url: str, part: Path, limit: int, headers: Mapping[str, str]) -> None:
+def _transfer(url: str, part: Path, limit: int, headers: Mapping[str, str], session: requests.Session | None) -> None:
     done = _size(part)
     # Ranges count the bytes on the wire, so those must be the file's own.
     asked = {**headers, "Accept-Encoding": "identity", **({"Range": f"bytes={done}-"} if done else {})}
-    with requests.get(url, headers=asked, stream=True, timeout=_CONNECT_AND_READ_SECONDS) as response:
+    with (session or requests).get(url, headers=asked, stream=True, timeout=_CONNECT_AND_READ_SECONDS) as response:
         if response.status_code == requests.codes.range_not_satisfiable and done:
             if response.headers.get("Content-Range") != f"bytes */{done}":
                 part.unlink()
-                _transfer(url, part, limit, headers)
+                _transfer(url, part, limit, headers, session)
             return
         if not response.ok:
             raise HttpStatusError(url, response.status_code)

@@ -15,6 +15,7 @@ from typing import IO
 
 from edgebuild import events
 from edgebuild.errors import InputError
+from edgebuild.system import credentials
 
 Argument = str | os.PathLike[str]
 
@@ -70,15 +71,21 @@ def run(
     output. With `log`, both streams are merged and appended to that file. `on_line` hears standard output.
     An `interactive` child keeps the terminal, where sudo and ssh ask for passwords.
     """
-    events.log(f"$ {command_line(argv)}")
+    credentials.learn(os.fspath(argument) for argument in argv)
+    credentials.learn_variables(env or {})
+    echo = credentials.redact(f"$ {command_line(argv)}")
+    events.log(echo)
     with contextlib.ExitStack() as stack:
         log_file = stack.enter_context(log.open("ab", buffering=0)) if log else None
         if log_file:
-            log_file.write(os.fsencode(f"$ {command_line(argv)}\n"))
+            log_file.write(os.fsencode(f"{echo}\n"))
         source = stack.enter_context(_as_file(stdin)) if isinstance(stdin, bytes) else stdin
         child = stack.enter_context(_supervised(argv, cwd, env or {}, source, bool(log), interactive))
         out, err = _Stream(log_file, on_line), _Stream(None, None)
-        finished = _pump(child, out, err, timeout, idle_timeout)
+        try:
+            finished = _pump(child, out, err, timeout, idle_timeout)
+        finally:
+            out.log_the_rest()
     return Result(child.returncode, out.text(), err.text(), timed_out=not finished)
 
 
@@ -92,15 +99,26 @@ class _Stream:
         """Take the next bytes; an empty chunk is the end."""
         self._kept += chunk
         del self._kept[: -(_KEPT_BESIDE_A_LOG_BYTES if self._log_file else KEPT_OUTPUT_BYTES)]
-        if self._log_file:
-            self._log_file.write(chunk)
-        if self._on_line:
-            *lines, self._unfinished = (self._unfinished + chunk).split(b"\n")
-            if self._unfinished and (not chunk or len(self._unfinished) > _LONGEST_LINE_BYTES):
-                lines.append(self._unfinished)
-                self._unfinished = b""
-            for line in lines:
+        if not (self._log_file or self._on_line):
+            return
+        # Only whole lines are passed on, since a secret that is cut in two would not be recognised.
+        pending = self._unfinished + chunk
+        end = pending.rfind(b"\n") + 1
+        if not chunk or len(pending) - end > _LONGEST_LINE_BYTES:
+            end = len(pending)
+        lines, self._unfinished = pending[:end], pending[end:]
+        self._log(lines)
+        if self._on_line and lines:
+            for line in lines.removesuffix(b"\n").split(b"\n"):
                 self._on_line(line.decode(errors="replace"))
+
+    def log_the_rest(self) -> None:
+        """A child that is stopped may leave a line unfinished."""
+        self._log(self._unfinished)
+
+    def _log(self, output: bytes) -> None:
+        if self._log_file and output:
+            self._log_file.write(os.fsencode(credentials.redact(os.fsdecode(output))))
 
     def text(self) -> str:
         return self._kept.decode(errors="replace")
