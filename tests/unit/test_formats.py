@@ -18,6 +18,7 @@ from tests.support.upstream import DATA, write_files
 SAMPLES = DATA / "formats"
 READERS = {
     "target-1.json": lambda path: load_target(str(path)),
+    "target-2.json": lambda path: load_target(str(path)),
     "recipe-1.toml": lambda path: load_recipe(str(path)),
     "plan-1.json": lambda path: load_plan(path, BuildOptions()),
     "record-1.json": load_record,

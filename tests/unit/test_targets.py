@@ -141,7 +141,7 @@ def test_a_target_file_opens_however_it_was_saved(encoding, tmp_path):
         ('{"name": "box", "jetpak": "6.2"}', "Did you mean jetpack?"),
         ('{"name": "../box"}', "letters, digits"),
         ('{"name": "box", "cuda": "twelve"}', "numbers with dots"),
-        ('{"name": "box", "format": 2}', "Upgrade edgebuild"),
+        ('{"name": "box", "format": 99}', "Upgrade edgebuild"),
         ("[" * 100_000, "Correct the file"),
         (" " * 17 * 2**20, "the right file"),
     ],

@@ -18,6 +18,8 @@ from edgebuild.targets.target import Target
 
 READ = (
     *("etc/os-release", "usr/lib/os-release", "etc/nv_tegra_release", "var/lib/dpkg/status", "proc/meminfo"),
+    "sys/devices/system/cpu/online",
+    "sys/devices/system/cpu/present",
     *(
         f"{tree}/{name}"
         for tree in ("proc/device-tree", "sys/firmware/devicetree/base")

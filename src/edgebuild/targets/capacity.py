@@ -38,14 +38,26 @@ def memory(root: Root) -> Memory:
 
 def cores(root: Root, allowed: int | None = None) -> int | None:
     """`allowed` is the size of this process's affinity mask. Low power modes take cores offline."""
-    online = re.findall(r"(\d+)(?:-(\d+))?", root.text("/sys/devices/system/cpu/online"))
-    count = _least(allowed, sum(int(last or first) - int(first) + 1 for first, last in online) or None)
+    count = _least(allowed, _count_cores(root, "online"))
     quotas = [root.text(f"{group}/cpu.max") for group in _groups(root, "")]
     quotas += [root.text(f"{g}/cpu.cfs_quota_us") + root.text(f"{g}/cpu.cfs_period_us") for g in _groups(root, "cpu")]
     for quota in quotas:
         if limit := re.match(r"([1-9]\d*)\s+([1-9]\d*)", quota):
             count = _least(count, math.ceil(int(limit[1]) / int(limit[2])))
     return count
+
+
+def offline_cores(root: Root) -> int | None:
+    present, online = _count_cores(root, "present"), _count_cores(root, "online")
+    if present is None or online is None:
+        return None
+    return present - online
+
+
+def _count_cores(root: Root, state: str) -> int | None:
+    """The kernel lists cores as ranges, such as "0-3,6"."""
+    ranges = re.findall(r"(\d+)(?:-(\d+))?", root.text(f"/sys/devices/system/cpu/{state}"))
+    return sum(int(last or first) - int(first) + 1 for first, last in ranges) or None
 
 
 def _groups(root: Root, controller: str) -> Iterator[str]:

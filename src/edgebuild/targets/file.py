@@ -44,4 +44,4 @@ def save_target(path: Path, target: Target) -> None:
 
     toolkits = tuple(replace(kit, home=public(kit.home, f"cuda-{kit.version}")) for kit in target.toolkits)
     compilers = tuple(replace(gcc, cc=public(gcc.cc, "gcc"), cxx=public(gcc.cxx, "g++")) for gcc in target.compilers)
-    documents.save(path, replace(target, toolkits=toolkits, compilers=compilers))
+    documents.save(path, replace(target, format=FORMAT, toolkits=toolkits, compilers=compilers))

@@ -56,6 +56,7 @@ def probe_root(folder: Path) -> Target:
         python_headers=root.has(f"/usr/include/python{python}/Python.h") if python else None,
         packages=_distributions(root, python),
         cores=capacity.cores(root),
+        offline_cores=capacity.offline_cores(root),
         memory_mb=memory.total_mb,
         free_memory_mb=memory.free_mb,
         swap_mb=memory.swap_mb,

@@ -2,7 +2,7 @@
 
 import msgspec
 
-FORMAT = 1
+FORMAT = 2  # format 1 lacks offline_cores
 
 
 class Compiler(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -50,6 +50,7 @@ class Target(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     python_headers: bool | None = None
     packages: dict[str, str] = {}  # the ORT, genai and NumPy distributions installed, with their versions
     cores: int | None = None  # usable ones: power mode, affinity and cgroup limits count
+    offline_cores: int | None = None  # present but switched off, as by a low power mode
     memory_mb: int | None = None  # MiB, as all sizes here
     free_memory_mb: int | None = None
     swap_mb: int | None = None

@@ -1,0 +1,63 @@
+"""States of a Jetson in which a correct build fails."""
+
+import shutil
+
+import msgspec
+import pytest
+
+from edgebuild.device.probe import LISTED, READ, target_of
+from edgebuild.device.protocol import Description
+from edgebuild.diagnose.log import diagnose_text
+from edgebuild.guest.installer import probe
+from edgebuild.targets.faults import known_faults
+from edgebuild.targets.file import load_target
+from edgebuild.targets.probe_root import probe_root
+from edgebuild.targets.target import Target
+from tests.support.upstream import DATA, write_files
+
+
+def orin(folder, revision="4.3", online="0-5"):
+    root = shutil.copytree(DATA / "devices/orin-nano-jp6.2", folder / "root")
+    files = {
+        "etc/nv_tegra_release": f"# R36 (release), REVISION: {revision}, GCID: 1, BOARD: generic\n",
+        "sys/devices/system/cpu/online": f"{online}\n",
+        "sys/devices/system/cpu/present": "0-5\n",
+    }
+    return write_files(root, files)
+
+
+@pytest.mark.parametrize(
+    ("state", "codes"),
+    [
+        ({}, []),
+        ({"revision": "4.7"}, ["l4t-cuda-allocation"]),
+        ({"revision": "5.0"}, []),
+        ({"online": "0-3"}, ["cores-offline"]),
+        ({"online": "0,2-5", "revision": "4.7"}, ["l4t-cuda-allocation", "cores-offline"]),
+    ],
+)
+def test_a_probe_finds_the_known_faults(tmp_path, state, codes):
+    assert [fault.code for fault in known_faults(probe_root(orin(tmp_path, **state)))] == codes
+
+
+def test_a_remote_device_tells_its_offline_cores(tmp_path, monkeypatch):
+    monkeypatch.setattr(probe, "_output", lambda command: "")
+    description = probe.describe_device(READ, LISTED, "", orin(tmp_path, online="0-3"))
+    assert target_of(msgspec.convert(description, Description)).offline_cores == 2
+
+
+def test_a_pc_with_hyperthreading_off_is_not_warned():
+    assert known_faults(Target(name="pc", arch="x86_64", offline_cores=8)) == []
+
+
+def test_a_target_file_that_predates_the_count_is_not_warned():
+    assert known_faults(load_target(str(DATA / "formats/target-1.json"))) == []
+
+
+@pytest.mark.parametrize(
+    ("line", "advice"),
+    [("NvMapMemAllocInternalTagged: 1075072515 error 12", "JetPack 6.2.2"), ("free(): invalid pointer", "nvpmodel")],
+)
+def test_a_log_gets_the_same_advice(line, advice):
+    [finding] = diagnose_text(f"{line}\n")
+    assert advice in finding.fix
