@@ -16,6 +16,8 @@ class Listener:
 
     def progressed(self, done: int, total: int) -> None: ...
 
+    def estimated(self, done: float, seconds_left: float | None) -> None: ...
+
     def said(self, text: str) -> None: ...
 
     def logged(self, line: str) -> None: ...
@@ -57,8 +59,13 @@ def step(title: str) -> Iterator[None]:
 
 
 def progress(done: int, total: int) -> None:
-    """How far the innermost step has come."""
+    """How far the innermost step has come, in units that all take equally long, such as bytes."""
     _listener.get().progressed(done, total)
+
+
+def estimate(done: float, seconds_left: float | None) -> None:
+    """The share of the innermost step that is done, for work whose pace varies. None means that no time is known."""
+    _listener.get().estimated(done, seconds_left)
 
 
 def say(text: str) -> None:

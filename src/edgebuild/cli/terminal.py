@@ -31,11 +31,11 @@ class _Step:
     first_progress: tuple[float, int] | None = None
     bar: "TaskID | None" = None
 
-    def time_left(self, done: int, total: int) -> str:
+    def seconds_left(self, done: int, total: int) -> float | None:
         """From the pace since the first report, so that work done in an earlier run does not count."""
         now = time.monotonic()
         since, base = self.first_progress = self.first_progress or (now, done)
-        return f"{duration((now - since) * (total - done) / (done - base))} left" if done > base else ""
+        return (now - since) * (total - done) / (done - base) if done > base else None
 
 
 class Terminal(events.Listener):
@@ -72,13 +72,18 @@ class Terminal(events.Listener):
     def progressed(self, done: int, total: int) -> None:
         if not self._steps or total <= 0:
             return
+        self.estimated(done / total, self._steps[-1].seconds_left(done, total))
+
+    def estimated(self, done: float, seconds_left: float | None) -> None:
+        if not self._steps:
+            return
         step = self._steps[-1]
-        left = step.time_left(done, total)
+        left = "" if seconds_left is None else f"{duration(seconds_left)} left"
         if self._bars and step.bar in self._bars.task_ids:
-            self._bars.update(step.bar, completed=done, total=total, left=left)
+            self._bars.update(step.bar, completed=done, total=1, left=left)
         elif time.monotonic() - step.last_shown >= _SECONDS_BETWEEN_PLAIN_LINES:
             step.last_shown = time.monotonic()
-            self._tell(Text(f"{step.title}: {done / total:.0%}  {left}"))
+            self._tell(Text(f"{step.title}: {done:.0%}  {left}".rstrip()))
 
     def said(self, text: str) -> None:
         self._tell(Text(printable(text)))

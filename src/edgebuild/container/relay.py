@@ -24,6 +24,11 @@ class _Progressed(msgspec.Struct, tag=True):
     total: int
 
 
+class _Estimated(msgspec.Struct, tag=True):
+    done: float
+    seconds_left: float | None
+
+
 class _Said(msgspec.Struct, tag=True):
     text: str
 
@@ -32,7 +37,7 @@ class _Found(msgspec.Struct, tag=True):
     finding: Finding
 
 
-_Event = _Started | _Ended | _Progressed | _Said | _Found
+_Event = _Started | _Ended | _Progressed | _Estimated | _Said | _Found
 _DECODER: "msgspec.json.Decoder[_Event]" = msgspec.json.Decoder(_Event)
 
 
@@ -52,6 +57,9 @@ class Sender(events.Listener):
 
     def progressed(self, done: int, total: int) -> None:
         self._send(_Progressed(done, total))
+
+    def estimated(self, done: float, seconds_left: float | None) -> None:
+        self._send(_Estimated(done, seconds_left))
 
     def said(self, text: str) -> None:
         self._send(_Said(text))
@@ -90,6 +98,8 @@ class Receiver:
                 self._end_step(ok=ok)
             case _Progressed(done, total):
                 events.progress(done, total)
+            case _Estimated(share, seconds_left):
+                events.estimate(share, seconds_left)
             case _Said(text):
                 events.say(text)
             case _Found(finding):
