@@ -1,5 +1,6 @@
 """The audit as a step of other work: remembered, and refusing on an error."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from msgspec import structs
@@ -18,12 +19,12 @@ def require(findings: list[Finding], *, force: bool = False) -> None:
     events.report(*forced(findings))
 
 
-def audit(wheel: Path, target: Target, cache: Cache) -> list[Finding]:
+def audit(wheel: Path, target: Target, cache: Cache, sms: Sequence[int] = ()) -> list[Finding]:
     def look() -> list[Finding]:
         from edgebuild.audit.wheel import audit_wheel
 
         with events.step(f"Auditing {wheel.name}"):
-            return audit_wheel(wheel, target)
+            return audit_wheel(wheel, target, sms)
 
     lasting = structs.replace(target, packages={}, free_memory_mb=None, free_disk_mb=None)
-    return cache.remember(["audit", stamp(wheel), lasting], list[Finding], look)
+    return cache.remember(["audit", stamp(wheel), lasting, sms], list[Finding], look)

@@ -1,29 +1,49 @@
 """A wheel's GPU code against the target's SM."""
 
-from collections.abc import Iterator, Mapping
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING
 
 from edgebuild.audit.wording import some
-from edgebuild.binary.elf import Elf
+from edgebuild.binary.fatbin import GpuCode
 from edgebuild.findings import Finding, error, warning
 from edgebuild.targets.target import Target
+
+if TYPE_CHECKING:  # pyelftools is slow to import, and the planner needs only `runs_on`
+    from edgebuild.binary.elf import Elf
 
 _JETSON_SMS = frozenset({53, 62, 72, 87, 110})
 
 
-def check_gpu_code(binaries: Mapping[str, Elf], target: Target) -> Iterator[Finding]:
+def runs_on(code: str, sm: int) -> bool:
+    """Whether GPU code with a name such as "sm_87", "sm_120f" or "compute_90" runs on that SM."""
+    return GpuCode.parse(code).runs_on(sm)
+
+
+def gpu_code_in(binaries: Mapping[str, "Elf"]) -> list[str]:
+    codes: set[GpuCode] = set()
+    for elf in binaries.values():
+        codes.update(elf.gpu_code)
+    return [str(code) for code in sorted(codes)]
+
+
+def check_gpu_code(binaries: Mapping[str, "Elf"], target: Target, sms: Sequence[int] = ()) -> Iterator[Finding]:
+    """Against each of `sms`, or else against the target's own."""
+    if not sms and target.sm:
+        sms = [target.sm]
     libraries = {name: elf for name, elf in binaries.items() if elf.fatbins}
-    if target.sm:
-        yield from filter(None, (_check_library(name, elf, target.sm) for name, elf in libraries.items()))
-    elif libraries:
-        codes = sorted({code for elf in libraries.values() for code in elf.gpu_code})
+    if libraries and not sms:
         yield warning(
             "wheel-unchecked",
-            f"The wheel has GPU code for {', '.join(map(str, codes))}; no GPU of {target.name} is known.",
+            f"The wheel has GPU code for {', '.join(gpu_code_in(libraries))}; no GPU of {target.name} is known.",
             "To check it for a board, run `edgebuild audit` with --target.",
         )
+    for sm, (name, elf) in itertools.product(sms, libraries.items()):
+        if finding := _check_library(name, elf, sm):
+            yield finding
 
 
-def _check_library(name: str, elf: Elf, sm: int) -> Finding | None:
+def _check_library(name: str, elf: "Elf", sm: int) -> Finding | None:
     usable = [code for code in elf.gpu_code if code.runs_on(sm)]
     machine_code = [code for code in usable if code.kind == "sm"]
     held = f"{name} has {', '.join(map(str, elf.gpu_code))}."

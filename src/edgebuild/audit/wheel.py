@@ -1,6 +1,6 @@
 """Will this wheel work on that target? Nothing from the wheel is run."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path, PurePosixPath
 
 from packaging.version import Version
@@ -22,9 +22,10 @@ _FIRST_ORT_WITH_C_LIBRARY = (1, 19)
 _OPTIONAL_LIBRARY = "libonnxruntime_providers_tensorrt.so"
 
 
-def audit_wheel(path: Path, target: Target) -> list[Finding]:
-    """Errors first. A file that cannot be read raises InputError."""
-    return judge(*inspect_wheel(path), target)
+def audit_wheel(path: Path, target: Target, sms: Sequence[int] = ()) -> list[Finding]:
+    """Errors first. The GPU code must suit each of `sms`, or else the target's. An unreadable file is an InputError."""
+    wheel, binaries = inspect_wheel(path)
+    return judge(wheel, binaries, target, sms)
 
 
 def inspect_wheel(path: Path) -> tuple[Wheel, dict[str, Elf]]:
@@ -32,7 +33,7 @@ def inspect_wheel(path: Path) -> tuple[Wheel, dict[str, Elf]]:
     return wheel, read_binaries(path) if is_for_linux(wheel) else {}
 
 
-def judge(wheel: Wheel, binaries: Mapping[str, Elf], target: Target) -> list[Finding]:
+def judge(wheel: Wheel, binaries: Mapping[str, Elf], target: Target, sms: Sequence[int] = ()) -> list[Finding]:
     # Another architecture's versions and libraries would only bury the one finding that matters.
     loaded = {
         name: elf
@@ -45,7 +46,7 @@ def judge(wheel: Wheel, binaries: Mapping[str, Elf], target: Target) -> list[Fin
         *check_python(wheel, binaries, target),
         *check_symbol_versions(loaded, target),
         *check_cuda_libraries(loaded, target),
-        *check_gpu_code(loaded, target),
+        *check_gpu_code(loaded, target, sms),
         *check_needed(loaded),
         *check_runpaths(loaded),
         *check_filename(wheel),

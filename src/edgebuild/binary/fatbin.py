@@ -1,9 +1,13 @@
 """The GPU code that nvcc embeds in a library, listed without CUDA's tools."""
 
+import re
 import struct
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import IO, Literal
+from typing import IO, Literal, cast
+
+Kind = Literal["compute", "sm"]
+Variant = Literal["", "a", "f"]
 
 SECTIONS = (b".nv_fatbin", b"__nv_relfatbin")
 RECORD_LIMIT = 2**20
@@ -12,20 +16,29 @@ _MAGIC = 0xBA55ED50
 _ALIGNMENT = 8
 _CONTAINER = struct.Struct("<I2xHQ")  # magic, header size, content size
 _ENTRY = struct.Struct("<H2xIQ12xI8xQ")  # kind, header size, content size, SM, flags
-_KINDS: dict[int, Literal["compute", "sm"]] = {1: "compute", 2: "sm"}
+_KINDS: dict[int, Kind] = {1: "compute", 2: "sm"}
 _EXACT, _FAMILY = 0x100000, 0x200000
+_NAME = re.compile(r"(?P<kind>compute|sm)_(?P<sm>\d+)(?P<variant>[af]?)")
 
 
 @dataclass(frozen=True, order=True)
 class GpuCode:
     """In nvcc's words: "sm" is machine code and "compute" is PTX; variant "a" is for one SM, "f" for one family."""
 
-    kind: Literal["compute", "sm"]
+    kind: Kind
     sm: int
-    variant: Literal["", "a", "f"] = ""
+    variant: Variant = ""
 
     def __str__(self) -> str:
         return f"{self.kind}_{self.sm}{self.variant}"
+
+    @classmethod
+    def parse(cls, name: str) -> "GpuCode":
+        """The reverse of `str`. Raises ValueError for any other name."""
+        match = _NAME.fullmatch(name)
+        if not match:
+            raise ValueError(f"{name} is not the name of GPU code, such as sm_87 or compute_90")
+        return cls(cast(Kind, match["kind"]), int(match["sm"]), cast(Variant, match["variant"]))
 
     def runs_on(self, sm: int) -> bool:
         if self.variant == "a":
