@@ -1,124 +1,267 @@
-"""Wheels for a target from a package index, through pip, so that the user's pip settings apply."""
+"""Wheels and sdists for a target: from the cache if they are there, else from a package index.
 
-import contextlib
-import sys
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+An `index` is an http(s) or file address or a folder, and may carry credentials. No other source answers beside it,
+since that could hold a wheel of the same name for other GPUs. None stands for the sources in pip's settings.
+"""
+
+import dataclasses
+import functools
+import importlib.metadata
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import SpecifierSet
-from packaging.utils import canonicalize_name, parse_wheel_filename
+from packaging.utils import canonicalize_name, parse_sdist_filename, parse_wheel_filename
+from packaging.version import Version
 
 from edgebuild import events
+from edgebuild.audit.versions import allows_python
 from edgebuild.binary.wheel import Wheel, read_wheel
-from edgebuild.errors import DownloadError, InputError, file_errors_as
-from edgebuild.system import process
+from edgebuild.errors import DownloadError, file_errors_as
+from edgebuild.packages.compatibility import Compatibility
+from edgebuild.packages.index import IndexClient, IndexFile, local_path
+from edgebuild.packages.links import Link
+from edgebuild.packages.resolver import Candidate, Problem, UnsatisfiableError, parse_requirement, resolve
 from edgebuild.system.cache import Cache, fingerprint
-from edgebuild.system.files import flush_to_disk, sha256_of, write_atomically
-from edgebuild.system.versions import release_numbers
-from edgebuild.targets.distributions import ORT_DISTRIBUTIONS
+from edgebuild.system.credentials import public_url
+from edgebuild.system.files import write_atomically
 from edgebuild.targets.target import Target
 
-_OLD_MANYLINUX = ("manylinux2014", "manylinux2010", "manylinux1")
-_OLDEST_GLIBC = "2.17"
 
-
-@dataclass(frozen=True)
 class Wheelhouse:
-    cache: Cache
-    arch: str
-    python: str
-    glibc: str
+    def __init__(self, target: Compatibility, cache: Cache) -> None:
+        self.target = target
+        self.cache = cache
+        self._client = IndexClient()
+        self._read: dict[IndexFile, Wheel] = {}
 
     @classmethod
     def of(cls, target: Target, cache: Cache) -> "Wheelhouse":
-        if not (target.arch and target.python):
-            raise InputError(
-                "target-incomplete",
-                f"The architecture or Python of {target.name} is unknown, so no wheel can be chosen for it.",
-                "Make its target file with `edgebuild doctor --save` on the device.",
-            )
-        return cls(cache, target.arch, target.python, target.glibc or _OLDEST_GLIBC)
+        return cls(Compatibility.of(target), cache)
 
-    def obtain(self, requirements: Sequence[str], index: str | None = None) -> list[Wheel]:
-        """One wheel for each requirement: from the cache if one there meets it, else downloaded."""
-        shelf = self.cache.folder("wheels") / f"{self.arch}-py{self.python}-{fingerprint([self.glibc, index])[:8]}"
-        with self.cache.lock(f"wheels/{shelf.name}"):
-            if missing := [requirement for requirement in requirements if not self._find(shelf, requirement)]:
-                self.cache.require_network(" and ".join(missing))
-                with events.step(f"Downloading {', '.join(missing)}"), file_errors_as(DownloadError):
-                    self._download(shelf, missing, index)
-            found = [self._find(shelf, requirement) for requirement in requirements]
-        return [read_wheel(path) for path in found if path]
+    @property
+    def python(self) -> str:
+        return self.target.python
 
-    def dependencies(self, wheels: Sequence[Wheel], wanted: Iterable[str], installed: Mapping[str, str]) -> list[Wheel]:
-        """What else `wheels` and the `wanted` requirements need, given the versions that are installed.
+    def listing(self, name: str, index: str | None = None) -> list[IndexFile]:
+        """The project's wheels that suit the target and are not yanked, newest first. Offline, those in the cache."""
+        name = canonicalize_name(name)
+        if not self._can_reach(index):
+            return self._suitable(self._cached_links(name, index))
+        return self._suitable(link for link in self._client.links(name, index) if not link.yanked)
 
-        ORT is never among them: an index's ORT would take the place of the user's Jetson wheel.
+    def download(self, file: IndexFile, index: str | None = None) -> Wheel:
+        for link in self._cached_links(file.name, index):
+            if link.matches(file.filename, file.sha256):
+                return read_wheel(link.path)
+        self._require_access(index, file.filename)
+        links = self._client.links(file.name, index)
+        for link in sorted(links, key=lambda link: public_url(link.url) != file.url):
+            if link.matches(file.filename, file.sha256):
+                return read_wheel(self._fetch(link, self._folders(index)[0], file.sha256 or link.sha256))
+        raise _unavailable(file.filename, index, file.sha256)
+
+    def obtain(self, requirement: str, index: str | None = None, *, sha256: str | None = None) -> Wheel:
+        """One wheel, without its dependencies. No index is asked if one in the cache meets the requirement."""
+        wanted = parse_requirement(requirement)
+        name = canonicalize_name(wanted.name)
+        if wheel := self._first_usable(self._cached(name, wanted.specifier, index), index, sha256):
+            return wheel
+        self._require_access(index, requirement)
+        if wheel := self._first_usable(self._offered(name, wanted.specifier, index), index, sha256):
+            return wheel
+        raise _unavailable(f"{requirement} for {self.target}", index, sha256)
+
+    def sdist(self, name: str, version: str, sha256: str) -> Path:
+        """The source archive with this hash, from the sources in pip's settings."""
+        name = canonicalize_name(name)
+        folder = self.cache.folder("wheels") / f"sdist-{fingerprint(sha256)}"
+        for link in self._verified(folder, name):
+            return link.path
+        self.cache.require_network(f"the source of {name} {version}")
+        for link in self._client.links(name, None):
+            if _is_sdist_of(link, version) and link.sha256 in (None, sha256):
+                return self._fetch(link, folder, sha256)
+        raise _unavailable(f"sdist of {name} {version}", None, sha256)
+
+    def dependencies(
+        self,
+        wheels: Sequence[Wheel],
+        requirements: Iterable[str],
+        installed: Mapping[str, str],
+        search_path: Sequence[str] = (),
+    ) -> list[Wheel]:
+        """What else `wheels` and `requirements` need. ORT is never among them.
+
+        `installed` gives versions by name, and what those require is read from the environment's `search_path`.
         """
-        given = {wheel.name for wheel in wheels}
-        added: dict[str, Wheel] = {}
-        limits: dict[str, SpecifierSet] = {}
-        pending = [*wanted, *(requirement for wheel in wheels for requirement in wheel.requires)]
-        while pending:
-            for requirement in self._applicable(pending):
-                name = canonicalize_name(requirement.name)
-                if name not in given and not name.startswith(ORT_DISTRIBUTIONS):
-                    limits[name] = limits.get(name, SpecifierSet()) & requirement.specifier
-            versions = {**installed, **{name: wheel.version for name, wheel in added.items()}}
-            unmet = [
-                f"{name}{limit}"
-                for name, limit in limits.items()
-                if name not in versions or not limit.contains(versions[name], prereleases=True)
-            ]
-            new = self.obtain(unmet) if unmet else []
-            added |= {wheel.name: wheel for wheel in new}
-            pending = [requirement for wheel in new for requirement in wheel.requires]
-        return list(added.values())
+        problem = Problem(
+            self.target,
+            list(requirements),
+            given={wheel.name: _given(wheel) for wheel in wheels},
+            installed={name: _installed(name, version, search_path) for name, version in installed.items()},
+        )
+        # The cache alone goes first, so that a repeated command asks no index even where it has to backtrack.
+        try:
+            chosen = resolve(problem, functools.partial(self._cached_candidates, problem))
+        except UnsatisfiableError as failure:
+            self.cache.require_network(" and ".join(failure.unmet))
+            chosen = resolve(problem, self._all_candidates)
+        return [self.download(file) for file in chosen]
 
-    def _applicable(self, requirements: Iterable[str]) -> Iterable[Requirement]:
-        machine = {"python_version": self.python, "python_full_version": f"{self.python}.99", "extra": ""}
-        machine |= {"platform_machine": self.arch, "sys_platform": "linux", "platform_system": "Linux"}
-        for text in requirements:
-            try:
-                requirement = Requirement(text)
-            except InvalidRequirement as cause:
-                raise InputError("wheel-invalid", f"A wheel requires {text!r}.", "Use another wheel.") from cause
-            if requirement.marker is None or requirement.marker.evaluate(machine):
-                yield requirement
-
-    def _find(self, shelf: Path, text: str) -> Path | None:
-        requirement = Requirement(text)
-        named = ((parse_wheel_filename(path.name), path) for path in shelf.glob("*.whl"))
-        suitable = [
-            (version, path)
-            for (name, version, _, _), path in named
-            if name == canonicalize_name(requirement.name) and requirement.specifier.contains(version, prereleases=True)
-        ]
-        for _, path in sorted(suitable, reverse=True):
-            with contextlib.suppress(OSError):
-                if path.with_suffix(".sha256").read_bytes() == self.cache.hashes([path])[0].encode():
-                    return path
+    def _first_usable(self, files: Iterable[IndexFile], index: str | None, sha256: str | None) -> Wheel | None:
+        for file in files:
+            if sha256 and file.sha256 not in (None, sha256):
+                continue
+            wheel = self.download(dataclasses.replace(file, sha256=sha256 or file.sha256), index)
+            if allows_python(wheel.requires_python, self.python):  # not every index lists it
+                return wheel
         return None
 
-    def _download(self, shelf: Path, requirements: list[str], index: str | None) -> None:
-        minors = range(release_numbers(self.glibc)[1], 4, -1)
-        platforms = ["linux", *(f"manylinux_2_{minor}" for minor in minors), *_OLD_MANYLINUX]
-        with self.cache.scratch() as scratch:
-            pip = [sys.executable, "-m", "pip", "download", "--no-deps", "--only-binary=:all:", "--dest", str(scratch)]
-            pip += [f"--python-version={self.python}", *(f"--platform={tag}_{self.arch}" for tag in platforms)]
-            # With an index of its own, no other may answer: it could hold a wheel of the same name for other GPUs.
-            only_index = {"PIP_INDEX_URL": index, "PIP_EXTRA_INDEX_URL": index} if index else {}
-            result = process.run([*pip, "--no-input", *requirements], env={"TMPDIR": str(scratch), **only_index})
-            if not result.ok:
-                wanted = f"{', '.join(requirements)} for Python {self.python} on {self.arch}"
-                raise DownloadError(
-                    "wheel-unavailable",
-                    f"pip found no {wanted}.\n{result.complaint}",
-                    "Check the network, the free disk and pip's settings; or give the wheel as a file.",
+    def _cached_candidates(self, problem: Problem, name: str, specifier: SpecifierSet) -> Iterable[Candidate]:
+        present = problem.installed.get(name)
+        if present and present.meets(specifier) and not self.cache.offline:
+            return []  # sparing a download is no reason to replace what is installed
+        return map(self._candidate, self._cached(name, specifier, None))
+
+    def _all_candidates(self, name: str, specifier: SpecifierSet) -> Iterator[Candidate]:
+        yield from map(self._candidate, self._cached(name, specifier, None))
+        yield from map(self._candidate, self._offered(name, specifier, None))
+
+    def _candidate(self, file: IndexFile) -> Candidate:
+        return Candidate(file.name, file.version, functools.partial(self._requirements_of, file), file)
+
+    def _requirements_of(self, file: IndexFile) -> Sequence[str] | None:
+        """None for a wheel that pip would pass over."""
+        if file not in self._read:
+            self._read[file] = self.download(file)
+        wheel = self._read[file]
+        if wheel.name != file.name or Version(wheel.version) != Version(file.version):
+            return None
+        if not allows_python(wheel.requires_python, self.python) or not all(map(_is_valid, wheel.requires)):
+            return None
+        return wheel.requires
+
+    def _cached(self, name: str, specifier: SpecifierSet, index: str | None) -> list[IndexFile]:
+        return _meeting(specifier, self._suitable(self._cached_links(name, index)))
+
+    def _offered(self, name: str, specifier: SpecifierSet, index: str | None) -> list[IndexFile]:
+        """A yanked wheel is offered only where its very version is asked for, and no other has it (PEP 592)."""
+        files = _meeting(specifier, self.listing(name, index))
+        if not files and any(clause.operator in ("==", "===") and "*" not in clause.version for clause in specifier):
+            return _meeting(specifier, self._suitable(self._client.links(name, index)))
+        return files
+
+    def _suitable(self, links: Iterable[Link]) -> list[IndexFile]:
+        ranked = []
+        for link in links:
+            try:
+                name, version, build, tags = parse_wheel_filename(link.filename)
+            except ValueError:
+                continue
+            preference = self.target.preference(tags)
+            if preference and allows_python(link.requires_python or "", self.python):
+                file = IndexFile(
+                    name=name,
+                    version=str(version),
+                    filename=link.filename,
+                    url=public_url(link.url),
+                    sha256=link.sha256 or self._hash_if_local(link),
+                    requires_python=link.requires_python or "",
                 )
-            for wheel in scratch.glob("*.whl"):
-                flush_to_disk(wheel)
-                write_atomically((shelf / wheel.name).with_suffix(".sha256"), sha256_of(wheel))
-                wheel.replace(shelf / wheel.name)
+                ranked.append(((version, preference, build), file))
+        return [file for _, file in sorted(ranked, key=lambda entry: entry[0], reverse=True)]
+
+    def _hash_if_local(self, link: Link) -> str | None:
+        """A folder lists no hashes, yet a wheel in it may be built again under the same name."""
+        path = local_path(link.url)
+        if path is None or not path.is_file():
+            return None
+        return self.cache.hashes([path])[0]
+
+    def _can_reach(self, index: str | None) -> bool:
+        return not self.cache.offline or bool(index and local_path(index))
+
+    def _require_access(self, index: str | None, what: str) -> None:
+        if not self._can_reach(index):
+            self.cache.require_network(what)
+
+    def _folders(self, index: str | None) -> list[Path]:
+        """The cache's folder for an index; then the one that edgebuild 0.1 named by the address as it was typed."""
+        place = index
+        if index:
+            place = str(local_path(index) or public_url(index))
+        prefix = f"{self.target.arch}-py{self.python}"
+        names = [f"{prefix}-{fingerprint([self.target.glibc, key])[:8]}" for key in dict.fromkeys([place, index])]
+        return [self.cache.root / "wheels" / name for name in names]
+
+    def _cached_links(self, name: str, index: str | None) -> list[Link]:
+        return [link for folder in self._folders(index) for link in self._verified(folder, name)]
+
+    def _verified(self, folder: Path, name: str) -> Iterator[Link]:
+        """The project's files that still have the hash which was noted beside them. Any other file is not ours."""
+        for path in sorted(folder.glob("*")):
+            if not Link(path.as_uri()).is_named(name):
+                continue
+            try:
+                noted = path.with_suffix(".sha256").read_text(errors="replace")
+                is_intact = noted == self.cache.hashes([path])[0]
+            except OSError:
+                continue
+            if is_intact:
+                yield Link(path.as_uri(), hashes={"sha256": noted})
+
+    @file_errors_as(DownloadError)
+    def _fetch(self, link: Link, folder: Path, sha256: str | None) -> Path:
+        path = self.cache.folder("wheels") / folder.name / link.filename
+        with self.cache.lock(f"wheels/{folder.name}"):
+            if sha256 is None or not path.is_file() or self.cache.hashes([path]) != [sha256]:
+                with events.step(f"Downloading {link.filename}"):
+                    self._client.fetch(link, path, sha256)
+            write_atomically(path.with_suffix(".sha256"), self.cache.hashes([path])[0])
+        return path
+
+
+def _given(wheel: Wheel) -> Candidate:
+    return Candidate(wheel.name, wheel.version, lambda: wheel.requires)
+
+
+def _installed(name: str, version: str, search_path: Sequence[str]) -> Candidate:
+    def requires() -> list[str]:
+        for distribution in importlib.metadata.distributions(name=name, path=list(search_path)):
+            return list(filter(_is_valid, distribution.requires or ()))
+        return []
+
+    return Candidate(name, version, requires)
+
+
+def _is_valid(requirement: str) -> bool:
+    try:
+        Requirement(requirement)
+    except InvalidRequirement:
+        return False
+    return True
+
+
+def _meeting(specifier: SpecifierSet, files: Sequence[IndexFile]) -> list[IndexFile]:
+    """Pre-releases count only if the specifier names one, or if nothing else meets it."""
+    versions = set(specifier.filter(file.version for file in files))
+    return [file for file in files if file.version in versions]
+
+
+def _is_sdist_of(link: Link, version: str) -> bool:
+    try:
+        return parse_sdist_filename(link.filename)[1] == Version(version)
+    except ValueError:
+        return False
+
+
+def _unavailable(what: str, index: str | None, sha256: str | None) -> DownloadError:
+    source = public_url(index) if index else "the sources in pip's settings"
+    pinned = f" with the SHA-256 {sha256}" if sha256 else ""
+    return DownloadError(
+        "wheel-unavailable",
+        f"There is no {what}{pinned} at {source}.",
+        "Check the version and the index; or give the wheel as a file.",
+    )

@@ -99,7 +99,7 @@ class _Shop:
         versions = [ort.version] if ort else [wheel.version for wheel in self._published("onnxruntime", toolkit)]
         for wheel in self._published("genai", toolkit) if toolkit or not wants_cuda else ():
             if any(satisfies(version, wheel.onnxruntime) for version in versions):
-                return self.wheelhouse.obtain([wheel.requirement], wheel.index)[0]
+                return self.wheelhouse.obtain(wheel.requirement, wheel.index)
         kind = f"{'with CUDA' if wants_cuda else 'for the CPU'} on Python {self.target.python}"
         raise RefusalError(
             "wheel-not-built",
@@ -113,10 +113,10 @@ class _Shop:
             return built
         if self.options.ort_index not in (None, JETSON_INDEX):
             name = CUDA_ORT if with_cuda else CPU_ORT
-            return self.wheelhouse.obtain([f"{name}{versions}"], self.options.ort_index)[0]
+            return self.wheelhouse.obtain(f"{name}{versions}", self.options.ort_index)
         for wheel in self._published("onnxruntime", toolkit) if toolkit or not with_cuda else ():
             if satisfies(wheel.version, versions):
-                return self.wheelhouse.obtain([wheel.requirement], wheel.index)[0]
+                return self.wheelhouse.obtain(wheel.requirement, wheel.index)
         raise RefusalError(
             "ort-not-found",
             f"genai {genai.version} needs ONNX Runtime{versions}, and no published wheel suits {self.target.name}.",

@@ -43,7 +43,7 @@ def request_here(options: BuildOptions, machines: Machines, cache: Cache, *, dow
     )
     if download and options.ort_index and request.runtime is None and (index := _index(request, options.ort_index)):
         name = CUDA_ORT if request.wants_cuda else CPU_ORT
-        [wheel] = Wheelhouse.of(builder, cache).obtain([name], index)
+        wheel = Wheelhouse.of(builder, cache).obtain(name, index)
         request = dataclasses.replace(request, runtime=find_runtime(str(wheel.path), None, cache))
     events.report(*numpy_findings(request.runtime, builder.packages.get("numpy"), interpreter, cache))
     return _audited(request, cache)

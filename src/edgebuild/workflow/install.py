@@ -40,7 +40,8 @@ def add_wheels(
     environment: Environment, wheels: Sequence[Wheel], pins: Sequence[str], wheelhouse: Wheelhouse
 ) -> Change | None:
     require_open(environment)
-    return environment.install([*wheels, *wheelhouse.dependencies(wheels, pins, environment.versions())])
+    dependencies = wheelhouse.dependencies(wheels, pins, environment.versions(), environment.interpreter.path)
+    return environment.install([*wheels, *dependencies])
 
 
 def require_open(environment: Environment) -> None:

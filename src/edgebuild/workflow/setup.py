@@ -150,7 +150,7 @@ class _Setup:
 
     def _published_genai_fails(self, workshop: Workshop) -> bool:
         requirements = [wheel.requirement for wheel in workshop.plan.downloads if not wheel.is_onnxruntime]
-        wheels = workshop.wheelhouse.obtain(requirements)
+        wheels = map(workshop.wheelhouse.obtain, requirements)
         findings = [finding for wheel in wheels for finding in audit(wheel.path, workshop.plan.target, self.cache)]
         if fails := has_errors(findings) and not self.build.force:
             events.report(*forced(findings))

@@ -112,7 +112,7 @@ class Workshop:
         runtime = self.plan.runtime
         wheels = [read_wheel(Path(runtime.path))] if runtime and runtime.kind == "wheel" else []
         for published in self.plan.downloads:
-            wheels += self.wheelhouse.obtain([published.requirement], published.index)
+            wheels.append(self.wheelhouse.obtain(published.requirement, published.index))
         for wheel in wheels:
             # A CPU wheel of ORT is right for the canary, whatever the target's GPU.
             self._audit(wheel.path, unremarkable=("wheel-cpu-only",))

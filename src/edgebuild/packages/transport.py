@@ -1,0 +1,113 @@
+"""HTTP as pip's settings ask for it: certificates, trusted hosts, a proxy and credentials."""
+
+import functools
+import ssl
+import warnings
+from typing import Any, NamedTuple
+from urllib.parse import unquote, urlsplit
+
+import requests
+from requests.adapters import HTTPAdapter, Retry
+from urllib3.exceptions import InsecureRequestWarning
+
+from edgebuild.errors import DownloadError
+from edgebuild.packages.pip_settings import PipSettings
+from edgebuild.system.credentials import public_url
+from edgebuild.system.download import HttpStatusError
+from edgebuild.system.files import human_size
+
+_ACCEPT = "application/vnd.pypi.simple.v1+json, application/vnd.pypi.simple.v1+html;q=0.2, text/html;q=0.1"
+_CONNECT_SECONDS = 10
+_RETRY = Retry(total=2, backoff_factor=0.25, status_forcelist=(429, 500, 502, 503, 504), raise_on_status=False)
+
+
+class Page(NamedTuple):
+    address: str  # after any redirect
+    content: bytes
+
+
+class Transport:
+    def __init__(self, settings: PipSettings, page_limit: int) -> None:
+        self._page_limit = page_limit
+        self._timeout = settings.timeout
+        self._adapter = _Adapter(settings)
+        self.session = requests.Session()
+        self.session.mount("http://", self._adapter)
+        self.session.mount("https://", self._adapter)
+
+    def page(self, address: str) -> Page | None:
+        """None if there is no such page."""
+        timeouts = (min(_CONNECT_SECONDS, self._timeout), self._timeout)
+        try:
+            self._adapter.remember_credentials(address)
+            with self.session.get(address, headers={"Accept": _ACCEPT}, stream=True, timeout=timeouts) as response:
+                if response.status_code in (requests.codes.not_found, requests.codes.gone):
+                    return None
+                if not response.ok:
+                    raise HttpStatusError(address, response.status_code)
+                return Page(response.url, _content(response, self._page_limit))
+        except (requests.RequestException, ValueError) as cause:
+            # The cause is dropped, since its text repeats the address with the password.
+            raise DownloadError(
+                "download-failed",
+                f"Could not read {public_url(address)} ({type(cause).__name__}).",
+                "Check the address, the network, and pip's proxy and cert settings.",
+            ) from None
+
+
+def _content(response: requests.Response, limit: int) -> bytes:
+    content = bytearray()
+    for chunk in response.iter_content(2**16):
+        content += chunk
+        if len(content) > limit:
+            raise DownloadError(
+                "download-too-large",
+                f"{public_url(response.url)} is larger than {human_size(limit)}, the limit for an index's page.",
+                "Check that the address is that of a package index.",
+            )
+    return bytes(content)
+
+
+class _Adapter(HTTPAdapter):
+    """Decides for each request, so that a link or a redirect to another host gets no password and no trust."""
+
+    def __init__(self, settings: PipSettings) -> None:
+        super().__init__(max_retries=_RETRY)
+        self._settings = settings
+        self._credentials: dict[tuple[str, str], tuple[str, str]] = {}
+
+    def remember_credentials(self, address: str) -> None:
+        parts = urlsplit(address)
+        if parts.username:
+            self._credentials[_origin(address)] = (unquote(parts.username), unquote(parts.password or ""))
+
+    def send(self, request: requests.PreparedRequest, **options: Any) -> requests.Response:  # type: ignore[override]
+        address, settings = request.url or "", self._settings
+        if _origin(address) in self._credentials:
+            request.prepare_auth(self._credentials[_origin(address)])
+        if settings.trusts(address):
+            options["verify"] = False
+        elif settings.cert:
+            options["verify"] = settings.cert
+        if settings.proxy:
+            options["proxies"] = {"http": settings.proxy, "https": settings.proxy}
+        options["cert"] = settings.client_cert
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", InsecureRequestWarning)
+            return super().send(request, **options)
+
+    def build_connection_pool_key_attributes(self, request: Any, verify: Any, cert: Any = None) -> Any:
+        host, pool = super().build_connection_pool_key_attributes(request, verify, cert)
+        if verify is True and host["scheme"] == "https":
+            pool["ssl_context"] = self._system_certificates
+        return host, pool
+
+    @functools.cached_property
+    def _system_certificates(self) -> ssl.SSLContext:
+        """pip trusts the system's authorities, such as a company's own, beside those that requests brings."""
+        return ssl.create_default_context()
+
+
+def _origin(address: str) -> tuple[str, str]:
+    parts = urlsplit(address)
+    return parts.scheme, parts.netloc.rpartition("@")[2].lower()
