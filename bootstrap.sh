@@ -1,12 +1,9 @@
 #!/bin/sh
-# Makes .venv for edgebuild itself, from any Python 3.8 or newer, and hands its arguments to invoke.
+# Makes .venv for edgebuild itself, from any Python 3.8 or newer, and runs the task that its arguments name.
 # Nothing is ever built for or installed into that environment: --python names yours.
 set -eu
 
 root=$(CDPATH='' cd -- "$(dirname -- "$0")" && pwd)
-venv=$root/.venv
-tools=$root/.bootstrap
-marker=$venv/.edgebuild-bootstrap
 
 say() { printf '%s\n' "$*" >&2; }
 
@@ -39,17 +36,28 @@ apt_install() { # package
     as_root env DEBIAN_FRONTEND=noninteractive LC_ALL=C sh -c 'exec </dev/null; dpkg --configure -a
         for _ in $(seq 200); do apt-get update 2>&1 | grep "Could not get lock" || break; sleep 3; done
         apt-get -o DPkg::Lock::Timeout=600 install -y --no-install-recommends "$0"' "$1" >&2 ||
-        fail 6 "apt could not install $1." "Mend what apt reports above, and run this again."
+        fail 6 "apt could not install $1." "Fix what apt reports above, and run this again."
+}
+
+# Python would import a stray pip.py from the current folder. Its -I would also hide a pip that is in ~/.local.
+system_python() { # code, arguments
+    code=$1
+    shift
+    python3 -c "import sys; sys.path = [folder for folder in sys.path if folder]; $code" "$@"
 }
 
 # A pip wheel can be run as it is, and ensurepip carries one.
 bundled_pip() {
-    python3 -c 'import ensurepip, glob; print(*glob.glob(ensurepip.__path__[0] + "/_bundled/pip-*.whl"))' 2>/dev/null || true
+    system_python 'import ensurepip, glob; print(*glob.glob(ensurepip.__path__[0] + "/_bundled/pip-*.whl"))' 2>/dev/null
 }
 
 pip() {
-    wheel=$(bundled_pip)
-    if [ -f "$wheel" ] && ! python3 -c 'import pip' 2>/dev/null; then python3 "$wheel/pip" "$@"; else python3 -m pip "$@"; fi
+    wheel=$(bundled_pip || true)
+    if [ -f "$wheel" ] && ! system_python 'import pip' 2>/dev/null; then
+        python3 "$wheel/pip" "$@"
+    else
+        system_python 'import runpy; runpy.run_module("pip", run_name="__main__", alter_sys=True)' "$@"
+    fi
 }
 
 # uv needs no venv module, and can fetch a newer Python where the system's is older than edgebuild needs.
@@ -73,19 +81,38 @@ uv() (
     exec "$tools/bin/uv" --quiet "$@" >&2
 )
 
-install() { # extras
+keep_files_in() { # folder
+    home=$1
+    venv=$home/.venv
+    tools=$home/.bootstrap
+    marker=$venv/.edgebuild-bootstrap
+}
+
+is_installed() { [ -x "$venv/bin/python" ] && grep -qxF "$state$extras" "$marker" 2>/dev/null; }
+
+is_writable() {
+    for path in "$home" "$venv" "$tools" "$marker"; do
+        [ ! -e "$path" ] || [ -w "$path" ] || return 1
+    done
+}
+
+install() {
+    if ! mkdir -p "$home" 2>/dev/null || ! is_writable; then
+        fail 2 "edgebuild needs an environment of its own, and can write neither to $root nor to $home." \
+            "Copy the checkout to a folder of yours, or set XDG_CACHE_HOME to one."
+    fi
     say "Installing edgebuild into $venv ..."
     get_uv
-    if ! "$venv/bin/python" -c 'import sys; sys.exit(sys.version_info < (3, 10))' 2>/dev/null; then
+    if ! "$venv/bin/python" -I -c 'import sys; sys.exit(sys.version_info < (3, 10))' 2>/dev/null; then
         uv venv --clear --no-project --python-preference system --python '>=3.10' "$venv" ||
             fail 4 "There is no Python 3.10 or newer, and uv could not download one." \
                 "Install one beside your own, or check the network; then run this again."
     fi
     : >"$marker"
-    (cd "$root" && uv pip install --python "$venv/bin/python" --compile-bytecode --editable ".$1") ||
+    (cd "$root" && uv pip install --python "$venv/bin/python" --compile-bytecode --editable ".$extras") ||
         fail 4 "uv could not install edgebuild's dependencies." "Check the network and the disk, and run this again."
-    "$venv/bin/python" -m compileall -q "$root/src" >&2 || true
-    printf '%s\n' "$state" "$state$1" >"$marker"
+    "$venv/bin/python" -I -m compileall -qq "$root/src" || true
+    printf '%s\n' "$state" "$state$extras" >"$marker"
 }
 
 yes=false
@@ -95,12 +122,15 @@ for argument; do
 done
 case ${1:-} in test | lint | bench | docs) extras='[dev]' ;; esac
 
+keep_files_in "$root"
 if [ -d "$venv" ] && [ ! -e "$marker" ] && ls -d "$venv"/lib/python*/site-packages/onnxruntime >/dev/null 2>&1; then
     fail 2 "$venv is an environment of yours, and edgebuild needs that name for its own." "Move it to another folder."
 fi
 state=$({ printf '%s\n' "$root" && cat "$root/pyproject.toml"; } | cksum)
-if [ ! -x "$venv/bin/python" ] || ! grep -qxF "$state$extras" "$marker" 2>/dev/null; then
-    install "$extras"
+if ! is_installed && ! is_writable; then
+    keep_files_in "${XDG_CACHE_HOME:-${HOME:-}/.cache}/edgebuild-bootstrap/$(printf %s "$root" | cksum | tr ' ' -)"
 fi
+is_installed || install
 [ $# -gt 0 ] || set -- --list
-exec "$venv/bin/python" -m invoke --search-root "$root" "$@"
+# -I keeps the current folder, the checkout and PYTHONPATH from shadowing edgebuild's libraries.
+exec "$venv/bin/python" -I "$root/tasks.py" "$@"

@@ -9,7 +9,7 @@ from invoke.context import Context
 from invoke.exceptions import Exit
 from invoke.tasks import task
 
-from edgebuild.cli.program import collection
+from edgebuild.cli.program import Edgebuild, collection
 
 ROOT = Path(__file__).parent
 
@@ -56,3 +56,6 @@ def docs(_context: Context) -> None:
 
 
 namespace = Collection(*collection().tasks.values(), test, lint, bench, docs)
+
+if __name__ == "__main__":
+    Edgebuild(namespace, binary="./bootstrap.sh", project=ROOT).run()

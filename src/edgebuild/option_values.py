@@ -1,10 +1,19 @@
-"""Parsers for the options whose values have a syntax of their own."""
+"""Turning what a user gave for an option into its value."""
 
+import dataclasses
+import os
 import re
+import types
+import typing
 from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
 
 from edgebuild.errors import InputError
 
+_TRUTH = {"1": True, "true": True, "yes": True, "on": True, "0": False, "false": False, "no": False, "off": False}
+_COUNT = re.compile(r" *0*[1-9][0-9]{0,17} *")
+_WANTED = {bool: "true or false", int: "a whole number above zero", str: "some text", Path: "a path"}
 _DEFINE = re.compile(r"(?:-D)?(?P<name>[A-Za-z_][\w.+-]*)(?::[A-Z]+)?=(?P<value>[^\n\r\0]*)", re.ASCII)
 _SM = re.compile(r"(?:sm_?)?(?P<major>[1-9]\d?)\.?(?P<minor>\d)(?:-real)?", re.ASCII | re.IGNORECASE)
 _OLDEST_SM_MAJOR = 3
@@ -19,6 +28,46 @@ _IMAGE = re.compile(r"[A-Za-z0-9][\w./:@-]{0,499}", re.ASCII)
 
 def invalid_value(option: str, value: object, wanted: str) -> InputError:
     return InputError("flag-invalid", f"{option} cannot be {value!r}.", f"Give it {wanted}.")
+
+
+def is_repeatable(field: dataclasses.Field[Any]) -> bool:
+    return typing.get_origin(field.type) is tuple
+
+
+def value_type(field: dataclasses.Field[Any]) -> type:
+    """The type of one value: Path for each of `Path`, `Path | None` and `tuple[Path, ...]`."""
+    if typing.get_origin(field.type) in (tuple, types.UnionType, typing.Union):
+        return typing.cast(type, typing.get_args(field.type)[0])
+    return typing.cast(type, field.type)
+
+
+def convert_field(field: dataclasses.Field[Any], given: object, option: str) -> object:
+    """`option` names the value in an error."""
+    kind = value_type(field)
+    if not is_repeatable(field):
+        return _convert(given, kind, option)
+    items = given if isinstance(given, list | tuple) else [given]
+    return tuple(_convert(item, kind, option) for item in items)
+
+
+def absolute_path(path: str | os.PathLike[str]) -> Path:
+    return Path(os.path.expanduser(path)).absolute()  # noqa: PTH111 - Path's raises on an unknown user
+
+
+def _convert(given: object, kind: type, option: str) -> object:
+    if not isinstance(given, str | int | float | os.PathLike):
+        raise InputError("flag-invalid", f"{option} is not a single value.", f"Give it {_WANTED[kind]}.")
+    text = str(given)
+    if kind is bool and text.lower() in _TRUTH:
+        return _TRUTH[text.lower()]
+    if kind is int and _COUNT.fullmatch(text):
+        return int(text)
+    if text and "\0" not in text and not isinstance(given, bool):
+        if kind is Path:
+            return absolute_path(text)
+        if kind is str:
+            return text
+    raise invalid_value(option, text, _WANTED[kind])
 
 
 def parse_sms(values: Iterable[str]) -> tuple[int, ...]:

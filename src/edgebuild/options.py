@@ -1,13 +1,13 @@
 """What a user can say to the commands that choose wheels. Each field is also a flag of the command line."""
 
 import dataclasses
-import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from edgebuild import option_values
 from edgebuild.errors import InputError
+from edgebuild.system.credentials import redact
 
 DEFAULT_VENV = "~/genai"
 
@@ -19,9 +19,12 @@ _ORT_HEADERS = "ONNX Runtime's headers: a folder, github or conda."
 _ORT_INDEX = "Take ONNX Runtime from this package index: an address, or jetson."
 
 
-def flag(description: str, default: Any = dataclasses.MISSING) -> Any:
-    """A field of type bool, int, str, Path or tuple[..., ...] (repeatable). With no default it is required."""
-    return dataclasses.field(default=default, metadata={"help": description})
+def flag(description: str, default: Any = dataclasses.MISSING, *, configurable: bool = True) -> Any:
+    """A field of type bool, int, str, Path or tuple[..., ...] (repeatable). With no default it is required.
+
+    The command line also takes a `configurable` one from its variable and from the configuration files.
+    """
+    return dataclasses.field(default=default, metadata={"help": description, "configurable": configurable})
 
 
 def option_name(field_name: str) -> str:
@@ -128,7 +131,8 @@ class SetupOptions:
 
     venv: Path | None = flag(f"The environment to make or to complete. Default: {DEFAULT_VENV}.", None)
     python: str | None = flag("The Python to make it from. Default: the active environment's, else python3.", None)
-    target: str | None = flag("Only show what would be done on this named target or target file.", None)
+    # A target that is configured for the other commands must not turn each `setup` into a preview.
+    target: str | None = flag("Only show what would be done on this target or target file.", None, configurable=False)
     model: str | None = flag("The model to get and test. Default: phi-3-vision on a Jetson, else the self-test.", None)
     no_model: bool = flag("Get no model; run only the self-test.", False)
     bundle: Path | None = flag("Install this bundle, and download nothing.", None)
@@ -192,19 +196,19 @@ class DeployOptions(ContentOptions, HostOptions):
 
 
 def typed_flags(options: object, kind: type[Any], *, without: tuple[str, ...] = ()) -> tuple[tuple[str, ...], ...]:
-    """The fields of the options class `kind` as flags, each with its value, but no address with credentials."""
+    """The fields of the options class `kind` as flags, each with its value, and with `***` for each credential."""
     typed: list[tuple[str, ...]] = []
     for field in dataclasses.fields(kind):
         value = getattr(options, field.name)
         if not value or field.name in without:
             continue
-        if field.name in ("index", "ort_index", "remote_cache") and re.search(r"[@?]|bearer-token", value):
-            continue
+        if field.name == "remote_cache" and redact(value) != value:
+            continue  # A build works without the cache, so the command can be run as it is shown.
         name = option_name(field.name)
         if value is True:
             typed.append((name,))
         elif isinstance(value, tuple):
-            typed += [(name, str(item)) for item in value]
+            typed += [(name, redact(str(item))) for item in value]
         else:
-            typed.append((name, str(value)))
+            typed.append((name, redact(str(value))))
     return tuple(typed)

@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -88,8 +89,22 @@ def test_one_command_takes_a_bare_machine_to_an_answer(bare_debian):
     assert "sudo apt-get install -y cuda-toolkit-12-6" in on_a_jetson["findings"][-1]["fix"]
 
 
-@pytest.mark.parametrize("version", ["3.8", "3.12"])
-def test_from_the_python_of_jetpack_5_and_7(tmp_path, version):
+def with_read_only(folder):
+    """The start of a command that cannot write to the folder, even as root."""
+    if os.geteuid() != 0:
+        parts.unavailable("root, for a mount")
+    return ("unshare", "-m", "sh", "-c", 'mount -o bind,ro "$0" "$0" && exec "$@"', folder)
+
+
+def test_with_nowhere_to_write_it_says_so(tmp_path):
+    checkout = copy_of_checkout(tmp_path / "checkout")
+    env = {**os.environ, "XDG_CACHE_HOME": str(checkout / "cache")}
+    done = finish(*with_read_only(checkout), need("dash"), checkout / "bootstrap.sh", env=env, expect=2)
+    assert f"can write neither to {checkout} nor to {checkout}/cache" in done.stderr
+
+
+@pytest.mark.parametrize(("version", "read_only"), [("3.8", False), ("3.12", True)])
+def test_from_the_python_of_jetpack_5_and_7(tmp_path, version, read_only):
     """uv would download a newer Python than 3.8 from GitHub. Here it finds one on PATH."""
     checkout, folder = copy_of_checkout(tmp_path / "my checkout"), tmp_path / "bin"
     folder.mkdir()
@@ -97,7 +112,15 @@ def test_from_the_python_of_jetpack_5_and_7(tmp_path, version):
     (folder / "python3.12").symlink_to(parts.python("3.12"))
     env = {name: value for name, value in os.environ.items() if name not in ("VIRTUAL_ENV", "CONDA_PREFIX")}
     env |= {"PATH": f"{folder}:/usr/bin:/bin", "UV_PYTHON_DOWNLOADS": "never"}
-    done = finish(need("dash"), checkout / "bootstrap.sh", "setup", "--yes", "--venv", "genai", "--json", env=env)
+    command = (need("dash"), checkout / "bootstrap.sh", "setup", "--yes", "--venv", "genai", "--json")
+    if read_only:
+        command = (*with_read_only(checkout), *command)
+        env["UV_CACHE_DIR"] = call(sys.executable, "-m", "uv", "cache", "dir").strip()
+        env["XDG_CACHE_HOME"] = str(tmp_path / "user cache")
+    for name in ("pip", "ensurepip", "glob", "runpy", "compileall", "invoke"):
+        Path(f"{name}.py").write_text(f"open({str(tmp_path / 'stray ran')!r}, 'w')")
+    done = finish(*command, env=env)
+    assert not (tmp_path / "stray ran").exists()
     document = json.loads(done.stdout)
     assert (document["target"]["python"], document["plan"]["specs"]) == (version, [])
     assert document["results"][0]["text"] == "mostly red"

@@ -11,10 +11,21 @@ _INTRODUCTION = """# Commands
 
 Run a task as `./bootstrap.sh TASK` or `invoke TASK` in a checkout, or as `edgebuild TASK` once installed."""
 
+_ENDINGS = """\
+If the reader of a pipe stops early, the task ends quietly with its own code; only a model's answer is cut short,
+with 130. Output that cannot be written for another reason, such as a full disk, is an error with the code 2.
+
+Plain `invoke` does some work before it calls edgebuild. It exits 1 for a misspelt task or flag, and shows a traceback
+for a configuration file that it cannot parse or for help that it cannot print. `edgebuild` and `bootstrap.sh` report
+these as errors with the code 2."""
+
 _SETTINGS = """## Settings
 
 A flag overrules the variable `EDGEBUILD_<FLAG>`, such as `EDGEBUILD_CUDA_HOME`. That overrules the key `edgebuild`
 in Invoke's configuration, such as `edgebuild: {cuda-home: /usr/local/cuda-12.6}` in `~/.invoke.yaml`.
+A setting applies to every task that has that flag, except that `setup` takes `--target` only from the command line.
+Versions need no quotes: `ort: 1.20` stays 1.20. A key that is no task's flag is an error. A file may be
+up to 1 MiB.
 
 | Variable | Meaning |
 | --- | --- |
@@ -30,7 +41,10 @@ work too.
 
 With `--json`, standard output is one document, on failure too. It has `schema` (1), `ok`, and `findings`, each with
 a [`code`](codes.md), `severity`, `message` and `fix`. The task adds its own parts, as far as it came: `target`, `plan`,
-`wheel` or `results`, for example. Progress goes to standard error."""
+`wheel` or `results`, for example. Progress goes to standard error.
+
+Passwords and tokens are shown as `***`. A byte of a file name that is not UTF-8 is shown as an escape such as
+`\\udcff`, which Python's `json` module reads back as the same path."""
 
 
 def sections() -> Iterator[str]:
@@ -43,7 +57,7 @@ def sections() -> Iterator[str]:
     yield _flag_table(shared)
     yield "## Exit codes"
     yield table(("Code", "Meaning"), _exit_codes())
-    yield "Plain `invoke`, and so `bootstrap.sh`, exits 1 for a misspelt task or flag."
+    yield _ENDINGS
     yield _SETTINGS
     for name, own in flags.items():
         yield f"## {name}"

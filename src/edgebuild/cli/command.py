@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import inspect
 import signal
+import sys
 import traceback
 import typing
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -15,10 +16,16 @@ from invoke.exceptions import Exit
 from invoke.tasks import Task
 
 from edgebuild import errors, events
-from edgebuild.cli.flags import Flags, parse_flags, value_type
+from edgebuild.cli.flags import Flags, parse_flags
+from edgebuild.cli.settings import read_settings
+from edgebuild.cli.streams import run_guarded
 from edgebuild.findings import Finding, error, has_errors
+from edgebuild.option_values import is_repeatable, value_type
+from edgebuild.system import credentials
 
 _Flags = TypeVar("_Flags", bound=Flags)
+
+_flag_names: set[str] = set()  # of all tasks, since they share the configuration files
 
 
 @dataclass(frozen=True)
@@ -28,28 +35,30 @@ class Outcome:
     text: str = ""
     rows: Sequence[Sequence[str]] = ()
     findings: Sequence[Finding] = ()
-    exit_code: int | None = None  # if an error among the findings is not a refusal
+    exit_code: int = errors.RefusalError.exit_code  # if there is an error among the findings
 
 
 def command(function: Callable[[_Flags], Outcome]) -> "Task[Any]":
     """The flags are the fields of the function's one parameter, and the docstring is the help."""
     kind: type[_Flags] = typing.get_type_hints(function)["flags"]
     fields = dataclasses.fields(kind)
+    _flag_names.update(field.name for field in fields)
 
     def body(context: Context, **given: object) -> None:
-        if code := _execute(function, kind, given, context):
+        if code := run_guarded(lambda: _execute(function, kind, given, context)):
             raise Exit(code=code)
 
     parameters = [inspect.Parameter("context", inspect.Parameter.POSITIONAL_OR_KEYWORD)]
     for field in fields:
-        default = False if value_type(field)[0] is bool else None
+        # Invoke makes a switch of each parameter whose default is a bool.
+        default = False if value_type(field) is bool else None
         parameters.append(inspect.Parameter(field.name, inspect.Parameter.KEYWORD_ONLY, default=default))
     body.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     body.__name__, body.__doc__ = function.__name__, function.__doc__
     return Task(
         body,
         help={field.name: field.metadata["help"] for field in fields},
-        iterable=[field.name for field in fields if value_type(field)[1]],
+        iterable=[field.name for field in fields if is_repeatable(field)],
         auto_shortflags=False,
     )
 
@@ -57,12 +66,13 @@ def command(function: Callable[[_Flags], Outcome]) -> "Task[Any]":
 def _execute(
     function: Callable[[_Flags], Outcome], kind: type[_Flags], given: Mapping[str, object], context: Context
 ) -> int:
-    from edgebuild.cli.terminal import Terminal
+    from edgebuild.cli.terminal import Terminal  # rich would slow `--help` down
 
     terminal = Terminal(json=bool(given.get("json")))
+    credentials.learn(sys.argv)
     try:
         with events.listening(terminal), _signals_interrupt():
-            flags = parse_flags(kind, given, context.config.get("edgebuild") or {})
+            flags = parse_flags(kind, given, read_settings(context.config, _flag_names))
             terminal.json, terminal.verbose = flags.json, flags.verbose
             if context.config.run.dry:
                 raise errors.InputError(
@@ -74,7 +84,9 @@ def _execute(
         terminal.fail(findings)
         return code
     terminal.finish(outcome.rows, outcome.text, outcome.findings)
-    return (outcome.exit_code or errors.RefusalError.exit_code) if has_errors(outcome.findings) else 0
+    if has_errors(outcome.findings):
+        return outcome.exit_code
+    return 0
 
 
 def _explain(failure: BaseException) -> tuple[int, list[Finding]]:

@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 
 from invoke.collection import Collection
-from invoke.program import Program
 
 from edgebuild.cli.command import Outcome, command
 from edgebuild.cli.commands.build import BuildFlags, report_rows
 from edgebuild.cli.flags import flag
+from edgebuild.cli.program import Edgebuild
 from edgebuild.workflow.cross.inside import build_inside, build_relayed
 
 
@@ -30,4 +30,4 @@ def _write_line(line: str) -> None:
 
 
 if __name__ == "__main__":
-    Program(namespace=Collection(build), name="edgebuild").run()
+    Edgebuild(Collection(build)).run()

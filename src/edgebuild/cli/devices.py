@@ -21,7 +21,7 @@ def hosts_outcome(reports: Sequence[HostReport]) -> Outcome:
         for report in reports
     ]
     findings = [finding for report in failed for finding in report.findings]
-    return Outcome(rows=rows, findings=findings, exit_code=failed[0].exit_code if failed else None)
+    return Outcome(rows=rows, findings=findings, exit_code=failed[0].exit_code if failed else 0)
 
 
 def release_cells(release: Release) -> tuple[str, str]:

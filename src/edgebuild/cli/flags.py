@@ -1,22 +1,20 @@
-"""Flags as typed dataclass fields. Invoke ignores annotations, so values are converted here."""
+"""The flags that tasks share, and where the value of each flag comes from."""
 
 import dataclasses
 import os
-import types
-import typing
 from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, TypeVar
 
+from edgebuild.cli.settings import Setting
 from edgebuild.errors import InputError
+from edgebuild.option_values import convert_field
 from edgebuild.options import flag, option_name
 from edgebuild.system.cache import Cache
 
-__all__ = ["Flags", "PythonFlags", "TargetFlags", "flag", "parse_flags", "value_type"]
+__all__ = ["Flags", "PythonFlags", "TargetFlags", "flag", "parse_flags"]
 
 _Flags = TypeVar("_Flags", bound="Flags")
-_TRUTH = {"1": True, "true": True, "yes": True, "on": True, "0": False, "false": False, "no": False, "off": False}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,42 +40,33 @@ class TargetFlags(PythonFlags):
     target: str | None = flag("A named target such as orin-jp6.2, or a target file. Default: this machine.", None)
 
 
-def value_type(field: "dataclasses.Field[Any]") -> tuple[type, bool]:
-    """The type of one value, and whether the flag can be repeated."""
-    origin, arguments = typing.get_origin(field.type), typing.get_args(field.type)
-    single = arguments[0] if origin in (tuple, types.UnionType, typing.Union) else field.type
-    return typing.cast(type, single), origin is tuple
-
-
-def parse_flags(kind: type[_Flags], given: Mapping[str, object], configured: Mapping[str, object]) -> _Flags:
-    """Each value comes from the command line, else EDGEBUILD_<NAME>, else Invoke's configuration."""
-    settings = {str(key).replace("-", "_"): value for key, value in configured.items()}
+def parse_flags(kind: type[_Flags], given: Mapping[str, object], settings: Mapping[str, Setting]) -> _Flags:
+    """Invoke ignores annotations, so each value is converted here."""
     values: dict[str, Any] = {}
     for field in dataclasses.fields(kind):
-        variable = os.environ.get(f"EDGEBUILD_{field.name.upper()}") or None
-        sources = (given.get(field.name), variable, settings.get(field.name))
-        raw = next((value for value in sources if value is not None and value is not False and value != []), None)
-        single, repeatable = value_type(field)
-        if raw is None:
-            if field.default is dataclasses.MISSING:
-                raise InputError("flag-missing", f"{option_name(field.name)} is required.", field.metadata["help"])
-        elif repeatable:
-            items = raw if isinstance(raw, list | tuple) else [raw]
-            values[field.name] = tuple(_convert(field.name, item, single) for item in items)
-        else:
-            values[field.name] = _convert(field.name, raw, single)
+        setting = _find_setting(field, given, settings)
+        if setting is not None:
+            values[field.name] = convert_field(field, setting.value, setting.origin)
+        elif field.default is dataclasses.MISSING:
+            raise InputError("flag-missing", f"{option_name(field.name)} is required.", field.metadata["help"])
     return kind(**values)
 
 
-def _convert(name: str, raw: object, kind: type) -> object:
-    text = str(raw)
-    if kind is bool and text.lower() in _TRUTH:
-        return _TRUTH[text.lower()]
-    if kind is int and text.strip().isdecimal() and len(text) < 19 and int(text) > 0:
-        return int(text)
-    if kind is Path and text:
-        return Path(os.path.expanduser(text)).absolute()  # noqa: PTH111 - Path's raises on an unknown user
-    if kind is str and text:
-        return text
-    wanted = {bool: "true or false", int: "a whole number above zero"}.get(kind, "a value that is not empty")
-    raise InputError("flag-invalid", f"{option_name(name)} cannot be {text!r}.", f"Give it {wanted}.")
+def _find_setting(
+    field: dataclasses.Field[Any], given: Mapping[str, object], settings: Mapping[str, Setting]
+) -> Setting | None:
+    """The command line overrules EDGEBUILD_<NAME>, which overrules the configuration files."""
+    if _is_set(given.get(field.name)):
+        return Setting(given[field.name], option_name(field.name))
+    if not field.metadata["configurable"]:
+        return None
+    variable = f"EDGEBUILD_{field.name.upper()}"
+    if os.environ.get(variable):
+        return Setting(os.environ[variable], variable)
+    if field.name in settings and _is_set(settings[field.name].value):
+        return settings[field.name]
+    return None
+
+
+def _is_set(value: object) -> bool:
+    return value is not None and value is not False and value != []

@@ -1,18 +1,23 @@
 """The `edgebuild` command, and the collection that tasks.py shares with it."""
 
+import contextlib
 import importlib
 import pkgutil
 import sys
+from collections.abc import Iterator
+from pathlib import Path
 
 from invoke.collection import Collection
-from invoke.exceptions import ParseError
+from invoke.config import AmbiguousMergeError
+from invoke.exceptions import ParseError, UnknownFileType
 from invoke.program import Program
 from invoke.tasks import Task
 
 from edgebuild import __version__
 from edgebuild.cli import commands
-from edgebuild.errors import InputError
-from edgebuild.findings import error
+from edgebuild.cli.settings import CheckedConfig, invalid_configuration
+from edgebuild.cli.streams import run_guarded
+from edgebuild.errors import INTERRUPTED, InputError
 
 
 def collection() -> Collection:
@@ -25,19 +30,66 @@ def collection() -> Collection:
     return tasks
 
 
-class _Edgebuild(Program):
-    """Invoke exits 1 for wrong usage, which here means a bug."""
+class Edgebuild(Program):
+    """Invoke's program, with findings for its own failures. It exits 1 for wrong usage, which here means a bug."""
+
+    def __init__(self, tasks: Collection, *, binary: str = "edgebuild", project: Path | None = None) -> None:
+        super().__init__(__version__, tasks, name="edgebuild", binary=binary, config_class=CheckedConfig)
+        self._project = project  # the folder of an invoke.yaml
+
+    def run(self, argv: list[str] | None = None, exit: bool = True) -> None:  # noqa: A002 - Invoke's name
+        sys.exit(run_guarded(lambda: self._exit_code(argv)))
+
+    def _exit_code(self, argv: list[str] | None) -> int:
+        try:
+            super().run(argv)
+        except SystemExit as ending:
+            if isinstance(ending.__context__, KeyboardInterrupt):
+                return INTERRUPTED
+            return int(ending.code or 0)
+        except InputError as failure:
+            return _fail(failure)
+        except AmbiguousMergeError as cause:
+            return _fail(invalid_configuration("One of Invoke's files", str(cause)))
+        return 0
+
+    def parse_core(self, argv: list[str] | None) -> None:
+        with _usage_errors():
+            super().parse_core(argv)
 
     def parse_tasks(self) -> None:
-        try:
+        with _usage_errors():
             super().parse_tasks()
-        except ParseError as cause:
-            from edgebuild.cli.terminal import Terminal
 
-            usage = error("usage", str(cause), "See `edgebuild --help` and `edgebuild TASK --help`.")
-            Terminal(json="--json" in self.argv).fail([usage])
-            sys.exit(InputError.exit_code)
+    def parse_cleanup(self) -> None:
+        with _usage_errors():
+            super().parse_cleanup()
+
+    def update_config(self, merge: bool = True) -> None:
+        self.config.set_project_location(self._project)
+        self.config.load_project(merge=False)
+        try:
+            super().update_config(merge)
+        except UnknownFileType as cause:
+            raise InputError(
+                "flag-invalid", "--config names no .yaml, .yml, .json or .py file.", "Give it one."
+            ) from cause
+
+
+@contextlib.contextmanager
+def _usage_errors() -> Iterator[None]:
+    try:
+        yield
+    except (ParseError, ValueError) as cause:  # the latter from a core flag's number
+        raise InputError("usage", str(cause), "See `edgebuild --help` and `edgebuild TASK --help`.") from cause
+
+
+def _fail(failure: InputError) -> int:
+    from edgebuild.cli.terminal import Terminal  # rich would slow `--help` down
+
+    Terminal(json="--json" in sys.argv).fail(failure.findings)
+    return failure.exit_code
 
 
 def main() -> None:
-    _Edgebuild(version=__version__, namespace=collection(), name="edgebuild", binary="edgebuild").run()
+    Edgebuild(collection()).run()

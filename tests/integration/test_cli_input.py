@@ -1,0 +1,114 @@
+"""Configuration files, closed pipes and odd names, through each way to start a task."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.support.cli import EDGEBUILD
+
+PROJECT = Path(__file__).parents[2]
+BOOTSTRAPPED = [sys.executable, "-I", str(PROJECT / "tasks.py")]  # the last line of bootstrap.sh
+INVOKE = [sys.executable, "-m", "invoke", "--search-root", str(PROJECT)]
+OWN_PROGRAMS = pytest.mark.parametrize("program", [EDGEBUILD, BOOTSTRAPPED], ids=["edgebuild", "bootstrap"])
+ALL_PROGRAMS = pytest.mark.parametrize(
+    "program", [EDGEBUILD, BOOTSTRAPPED, INVOKE], ids=["edgebuild", "bootstrap", "invoke"]
+)
+SHOW_CACHE = ("clean", "--show")
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+
+
+@pytest.fixture
+def closed_pipe():
+    reader, writer = os.pipe()
+    os.close(reader)
+    yield writer
+    os.close(writer)
+
+
+def start(program, *args, stdout=subprocess.PIPE, stderr=subprocess.PIPE):
+    return subprocess.run([*program, *args], stdout=stdout, stderr=stderr, text=True)
+
+
+@OWN_PROGRAMS
+def test_a_file_that_is_not_yaml_is_named_with_its_line(program):
+    Path(".invoke.yaml").write_text("edgebuild:\n\tcpu: true\n")
+    done = start(program, *SHOW_CACHE, "--json")
+    [finding] = json.loads(done.stdout)["findings"]
+    assert (done.returncode, finding["code"]) == (2, "file-invalid")
+    assert ".invoke.yaml is not a valid configuration file.\nLine 2" in finding["message"]
+
+
+@ALL_PROGRAMS
+def test_a_version_in_a_file_keeps_its_last_zero(program):
+    Path(".invoke.yaml").write_text("edgebuild: {target: orin-jp6.2, ort: 1.20, force: yes}")
+    done = start(program, "plan", "--json")
+    assert json.loads(done.stdout)["plan"]["onnxruntime"].startswith("1.20")
+
+
+@pytest.mark.parametrize("section", ["[cpu]", "{cudahome: /opt/cuda}"])
+def test_plain_invoke_refuses_wrong_settings_too(section):
+    Path(".invoke.yaml").write_text(f"edgebuild: {section}")
+    done = start(INVOKE, *SHOW_CACHE)
+    assert (done.returncode, done.stderr.split()[0]) == (2, "error[file-invalid]")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "code"),
+    [
+        (("--config", "missing.yaml", *SHOW_CACHE), "file-unreadable"),
+        (("--config", "settings.ini", *SHOW_CACHE), "flag-invalid"),
+        (("--config", "clash.yaml", *SHOW_CACHE), "file-invalid"),
+        (("--help", "bulid"), "usage"),
+        (("--list-depth", "deep"), "usage"),
+    ],
+)
+def test_invokes_own_flags_fail_as_the_others_do(arguments, code):
+    Path("clash.yaml").write_text("run: 3")
+    done = start(EDGEBUILD, *arguments)
+    assert (done.returncode, done.stderr.split()[0]) == (2, f"error[{code}]")
+
+
+@OWN_PROGRAMS
+def test_help_into_a_closed_pipe_ends_quietly(program, closed_pipe):
+    done = start(program, "--help", stdout=closed_pipe)
+    assert (done.returncode, done.stderr) == (0, "")
+
+
+@pytest.mark.parametrize(("program", "flags"), [(EDGEBUILD, ()), (INVOKE, ("--json",))], ids=["text", "json"])
+def test_a_result_into_a_closed_pipe_ends_quietly(program, flags, closed_pipe):
+    done = start(program, *SHOW_CACHE, *flags, stdout=closed_pipe)
+    assert (done.returncode, done.stderr) == (0, "")
+
+
+def test_a_failure_keeps_its_exit_code_when_nobody_reads_it(closed_pipe):
+    refused = ("plan", "--target", "orin-jp5.1.1", "--ort", "1.16.3", "--json")
+    assert start(EDGEBUILD, *refused, stdout=closed_pipe, stderr=closed_pipe).returncode == 3
+
+
+def test_a_task_runs_with_its_streams_closed():
+    assert start(["sh", "-c", '"$@" >&- 2>&-', "sh", *EDGEBUILD], *SHOW_CACHE).returncode == 0
+
+
+@pytest.mark.parametrize(
+    "command", [[*EDGEBUILD, "--help"], [*BOOTSTRAPPED, *SHOW_CACHE], [*INVOKE, *SHOW_CACHE, "--json"]]
+)
+def test_output_to_a_full_disk_is_an_error(command):
+    with Path("/dev/full").open("w") as full:
+        done = start(command, stdout=full)
+    assert done.returncode == 2
+    assert done.stderr.splitlines()[0] == "error[disk-full] The disk is full at standard output."
+    assert len(done.stderr.splitlines()) == 2
+
+
+def test_bootstraps_tasks_import_nothing_from_the_current_folder():
+    for name in ("invoke", "rich", "edgebuild"):
+        Path(f"{name}.py").write_text("raise SystemExit(99)")
+    assert start(BOOTSTRAPPED, *SHOW_CACHE).returncode == 0
