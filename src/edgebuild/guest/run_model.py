@@ -1,10 +1,11 @@
 """Answer prompts with onnxruntime-genai 0.4.0 or newer. Needs only genai, and the NumPy that genai needs.
 
 Reads one JSON request from standard input and writes one JSON event a line; inference/protocol.py describes both.
-An empty request, `{}`, only reports what is installed. genai's API is told apart by feature, not by version.
+An empty request, `{}`, only reports what is installed. genai's API is told apart by feature where a feature tells.
 """
 
 import base64
+import contextlib
 import json
 import os
 import re
@@ -14,7 +15,7 @@ import tempfile
 import time
 from importlib import metadata
 from pathlib import Path
-from typing import Any, Dict, List, Optional, Set
+from typing import Any, Dict, List, Optional, Set, Tuple
 
 # The reader competes for the cores that compute, so it is woken no more often than an eye can follow.
 SECONDS_BETWEEN_TEXT_EVENTS = 0.1
@@ -36,17 +37,24 @@ def emit(event: str, **fields: object) -> None:
 
 def installed_version(*names: str) -> Optional[str]:
     for name in names:
-        try:
+        with contextlib.suppress(metadata.PackageNotFoundError):
             return metadata.version(name)
-        except metadata.PackageNotFoundError:
-            continue
     return None
+
+
+def genai_version(og: Any) -> str:
+    return getattr(og, "__version__", "") or installed_version("onnxruntime-genai-cuda", "onnxruntime-genai") or "0"
+
+
+def major_and_minor(version: str) -> Tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d+", version)[:2]))
 
 
 def peak_memory_mb() -> int:
     """getrusage would start from the peak of the process that started this one."""
     peak = re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())
-    return (int(peak[1]) if peak else resource.getrusage(resource.RUSAGE_SELF).ru_maxrss) // 1024
+    kilobytes = int(peak[1]) if peak else resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return kilobytes // 1024
 
 
 def read_json(path: Path) -> Any:
@@ -59,18 +67,39 @@ def replace_json(path: Path, document: Any) -> None:
     path.write_text(json.dumps(document, ensure_ascii=False), encoding="utf-8")
 
 
+def drop_page_cache(folder: Path) -> None:
+    """A Jetson's GPU shares the system's memory, and CUDA can fail rather than reclaim cached files."""
+    for path in filter(Path.is_file, folder.rglob("*")):
+        with contextlib.suppress(OSError), path.open("rb") as file:
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
 class Reply:
     """One prompt's new tokens, as they arrive."""
 
-    def __init__(self, prompt_tokens: int, stream: Any, started: float) -> None:
-        self.prompt_tokens, self.stream, self.started = prompt_tokens, stream, started
+    def __init__(self, session: "Session") -> None:
+        self.stream = session.tokenizer.create_stream()
+        self.end_tokens = session.end_tokens
+        self.pad = session.pad
+        self.prompt_tokens = 0
+        self.started = 0.0
         self.times: List[float] = []
-        self.text, self.sent, self.ended = "", 0, False
+        self.text = ""
+        self.sent = 0
+        self.ended = False
+        # Up to genai 0.7.1, CUDA returns pad tokens in place of the end token. They are text only if more text follows.
+        self.held_pads = 0
 
     def add(self, token: int, now: float) -> None:
-        self.times.append(now)
-        piece = self.stream.decode(token)
-        self.text += piece if self.text else piece.lstrip()
+        if self.ended or token in self.end_tokens:
+            self.ended = True
+        elif token == self.pad:
+            self.held_pads += 1
+        else:
+            for each in [self.pad] * self.held_pads + [token]:
+                self.times.append(now)
+                self.text = (self.text + self.stream.decode(each)).lstrip()
+            self.held_pads = 0
 
     def send_text(self) -> None:
         emit("text", text=self.text[self.sent :])
@@ -78,15 +107,19 @@ class Reply:
 
     def send_answer(self) -> None:
         self.send_text()
-        count = len(self.times)
+        first_token_seconds = tokens_per_second = None
+        if self.times:
+            first_token_seconds = self.times[0] - self.started
+            if self.times[-1] > self.times[0]:
+                tokens_per_second = (len(self.times) - 1) / (self.times[-1] - self.times[0])
         emit(
             "answer",
             text=self.text,
-            complete=self.ended,
+            complete=self.ended or self.held_pads > 0,
             prompt_tokens=self.prompt_tokens,
-            new_tokens=count,
-            first_token_seconds=self.times[0] - self.started if count else None,
-            tokens_per_second=(count - 1) / (self.times[-1] - self.times[0]) if count > 1 else None,
+            new_tokens=len(self.times),
+            first_token_seconds=first_token_seconds,
+            tokens_per_second=tokens_per_second,
             peak_memory_mb=peak_memory_mb(),
         )
 
@@ -95,33 +128,51 @@ class Session:
     """A loaded model. genai reads a copy of its config, beside links to its other files, which so stay unchanged."""
 
     def __init__(self, og: Any, request: Dict[str, Any], scratch: Path) -> None:
-        self.og, self.request, self.scratch = og, request, scratch
-        source = Path(request["model"]).absolute()
-        for entry in source.iterdir():
+        self.og = og
+        self.request = request
+        self.scratch = scratch
+        self.release = major_and_minor(genai_version(og))
+        self.on_cuda = request["provider"] == "cuda"
+        self.source = Path(request["model"]).absolute()
+        for entry in self.source.iterdir():
             (scratch / entry.name).symlink_to(entry)
-        self.config = read_json(source / "genai_config.json")
+        # ORT 1.24.1 refuses a data file that is a link, so the graphs are reached through a link to their folder.
+        (scratch / ".source").symlink_to(self.source)
+
+        self.config = read_json(self.source / "genai_config.json")
         self.config.setdefault("search", {}).update(do_sample=False, num_beams=1, min_length=0)
         model = self.config["model"]
-        # ORT 1.24.1 refuses a data file that is a link, so the graphs are reached through a link to their folder.
-        (scratch / ".source").symlink_to(source)
         model["decoder"].setdefault("session_options", {})
-        for stage in (value for value in model.values() if isinstance(value, dict)):
-            if stage.get("filename"):
-                stage["filename"] = ".source/" + stage["filename"]
-            if "session_options" in stage:  # a stage without its own follows the decoder
-                self.select_provider(stage["session_options"])
-        if "vision" in model and getattr(og, "__version__", "").startswith("0.5."):
+        for stage in model.values():
+            if isinstance(stage, dict):
+                self.configure_stage(stage)
+        if "vision" in model and self.release == (0, 5):
             self.keep_colours(scratch / "processor_config.json")
         ends = model.setdefault("eos_token_id", model.get("pad_token_id", 0))
         self.end_tokens = set(ends if isinstance(ends, list) else [ends])
         self.load(avoiding=set())
 
-    def select_provider(self, options: Dict[str, Any]) -> None:
-        cuda = [entry for entry in options.get("provider_options", []) if "cuda" in entry] or [{"cuda": {}}]
-        options["provider_options"] = cuda if self.request["provider"] == "cuda" else []
+    def configure_stage(self, stage: Dict[str, Any]) -> None:
+        if stage.get("filename"):
+            stage["filename"] = ".source/" + stage["filename"]
+        if "session_options" in stage:  # a stage without its own follows the decoder
+            options = stage["session_options"]
+            options["provider_options"] = self.provider_options(options.get("provider_options", []))
+
+    def provider_options(self, configured: List[Dict[str, Any]]) -> List[Dict[str, Any]]:
+        if not self.on_cuda:
+            return []
+        cuda = {}
+        # By default ORT's arenas grow in powers of two. Exact sizes save that rounding, but a block can never serve a
+        # larger request, so a KV cache that grows with each token would take new memory at every step.
+        if self.config["search"].get("past_present_share_buffer"):
+            cuda["arena_extend_strategy"] = "1" if self.release >= (0, 11) else "kSameAsRequested"
+        for entry in configured:
+            cuda.update(entry.get("cuda", {}))
+        return [{"cuda": cuda}]
 
     def keep_colours(self, path: Path) -> None:
-        """genai 0.5 decodes to RGB even when asked for BGR, so converting swaps red and blue. No feature tells."""
+        """genai 0.5 decodes to RGB even when asked for BGR, so converting swaps red and blue."""
         document = read_json(path)
         steps = document["processor"]["transforms"]
         steps[:] = [step for step in steps if step["operation"]["type"] != "ConvertRGB"]
@@ -136,7 +187,11 @@ class Session:
         replace_json(self.scratch / "genai_config.json", self.config)
         self.model: Any = None
         self.tokenizer: Any = None  # so that two copies of the weights are never held
+        if self.on_cuda:
+            drop_page_cache(self.source)
         self.model = self.og.Model(str(self.scratch))
+        if self.on_cuda:
+            drop_page_cache(self.source)  # loading has filled it again, and the KV cache comes next
         self.tokenizer = self.og.Tokenizer(self.model)
 
     def chat(self, prompt: str) -> str:
@@ -155,8 +210,8 @@ class Session:
     def encode(self, prompt: str) -> List[int]:
         tokens = [int(token) for token in self.tokenizer.encode(self.chat(prompt))]
         # A chat template and the tokenizer may each add the start token.
-        doubled = tokens[:2] == [self.config["model"].get("bos_token_id")] * 2
-        return tokens[1:] if doubled else tokens
+        start = self.config["model"].get("bos_token_id")
+        return tokens[1:] if tokens[:2] == [start, start] else tokens
 
     def parameters(self, width: int, batch: int = 1) -> Any:
         """The KV cache is allocated whole, so it is sized for this request and not for the model's context."""
@@ -169,14 +224,18 @@ class Session:
             parameters.set_search_options(batch_size=batch)
         return parameters
 
-    def answer_batch(self, prompts: List[str]) -> None:
-        import numpy
+    def answer_as_batch(self, prompts: List[str]) -> None:
+        import numpy  # after genai, so that an environment without either is reported as lacking genai
 
         rows = [self.encode(prompt) for prompt in prompts]
-        used = {token for row in rows for token in row}
+        used = set().union(*rows)
         if self.pad in used:
             self.load(avoiding=used)
-        started, width = time.perf_counter(), max(map(len, rows))
+        replies = [Reply(self) for _ in rows]
+        for reply, row in zip(replies, rows):
+            reply.started = time.perf_counter()
+            reply.prompt_tokens = len(row)
+        width = max(map(len, rows))
         tokens = numpy.array([row + [self.pad] * (width - len(row)) for row in rows], dtype=numpy.int32)
         parameters = self.parameters(width, len(rows))
         if hasattr(self.og.Generator, "append_tokens"):
@@ -185,11 +244,24 @@ class Session:
         else:
             parameters.input_ids = tokens
             generator = self.og.Generator(self.model, parameters)
-        replies = [Reply(len(row), self.tokenizer.create_stream(), started) for row in rows]
-        self.generate(generator, replies)
+        self.generate(generator, replies, streaming=replies[0])
+        for reply in replies:
+            reply.send_answer()
 
-    def answer_with_processor(self, prompt: str, images: List[str]) -> None:
-        started = time.perf_counter()
+    def answer_one_by_one(self, prompts: List[str], images: List[str]) -> None:
+        """The answers are sent in the order of the prompts, whatever the order of the work."""
+        replies = [Reply(self) for _ in prompts]
+        waiting = list(range(len(prompts)))
+        if self.on_cuda:  # the longest goes first, so that the blocks that it leaves in the arenas fit the others
+            waiting.sort(key=lambda index: len(self.tokenizer.encode(prompts[index])), reverse=True)
+        for index, next_to_send in enumerate(replies):
+            while index in waiting:
+                current = waiting.pop(0)
+                self.answer_with_processor(prompts[current], images, replies[current], streaming=next_to_send)
+            next_to_send.send_answer()
+
+    def answer_with_processor(self, prompt: str, images: List[str], reply: Reply, streaming: Reply) -> None:
+        reply.started = time.perf_counter()
         processor = self.model.create_multimodal_processor()
         inputs = processor(self.chat(prompt), images=self.og.Images.open(*images) if images else None)
         if hasattr(inputs, "__getitem__"):
@@ -203,10 +275,10 @@ class Session:
         else:
             parameters.set_inputs(inputs)
             generator = self.og.Generator(self.model, parameters)
-        reply = Reply(len(generator.get_sequence(0)), self.tokenizer.create_stream(), started)
-        self.generate(generator, [reply])
+        reply.prompt_tokens = len(generator.get_sequence(0))
+        self.generate(generator, [reply], streaming)
 
-    def generate(self, generator: Any, replies: List[Reply]) -> None:
+    def generate(self, generator: Any, replies: List[Reply], streaming: Reply) -> None:
         """Only each step's tokens are read. The sequence would hold the prompt and its padding too."""
         two_calls = not hasattr(generator, "append_tokens")
         last_sent = 0.0
@@ -216,24 +288,20 @@ class Session:
             generator.generate_next_token()
             now = time.perf_counter()
             for reply, token in zip(replies, generator.get_next_tokens().tolist()):
-                reply.ended = reply.ended or token in self.end_tokens
-                if not reply.ended:
-                    reply.add(token, now)
+                reply.add(token, now)
             if generator.is_done():
                 break
             if now - last_sent > SECONDS_BETWEEN_TEXT_EVENTS:
-                replies[0].send_text()
+                streaming.send_text()
                 last_sent = now
-        for reply in replies:
-            reply.send_answer()
 
 
 def serve(request: Dict[str, Any], scratch: Path) -> None:
-    import onnxruntime_genai as og
+    import onnxruntime_genai as og  # here, so that a failure becomes an event
 
     emit(
         "installed",
-        genai=getattr(og, "__version__", None) or installed_version("onnxruntime-genai-cuda", "onnxruntime-genai"),
+        genai=genai_version(og),
         cuda=bool(og.is_cuda_available()),
         onnxruntime=installed_version("onnxruntime-gpu", "onnxruntime"),
         numpy=installed_version("numpy"),
@@ -242,16 +310,16 @@ def serve(request: Dict[str, Any], scratch: Path) -> None:
         return
     (scratch / "model").mkdir()
     session = Session(og, request, scratch / "model")
-    device = session.model.device_type
-    emit("loaded", device=str(device).lower())
+    emit("loaded", device=str(session.model.device_type).lower())
     if "vision" not in session.config["model"]:
-        session.answer_batch(request["prompts"])
+        session.answer_as_batch(request["prompts"])
         return
-    images = [scratch / f"image-{number}.png" for number in range(len(request["images"]))]
-    for path, encoded in zip(images, request["images"]):
+    images = []
+    for number, encoded in enumerate(request["images"]):
+        path = scratch / f"image-{number}.png"
         path.write_bytes(base64.b64decode(encoded))
-    for prompt in request["prompts"]:
-        session.answer_with_processor(prompt, list(map(str, images)))
+        images.append(str(path))
+    session.answer_one_by_one(request["prompts"], images)
 
 
 def main() -> None:
@@ -263,7 +331,8 @@ def main() -> None:
         except PromptTooLongError as cause:
             emit("too-long", tokens=cause.args[0])
         except Exception as cause:
-            emit("failed", message=f"{type(cause).__name__}: {cause}")
+            message = f"{type(cause).__name__}: {cause}"
+            emit("failed", message=message.encode(errors="replace").decode())  # it may quote a name that is not UTF-8
     os._exit(status)  # ORT has been seen to crash while the interpreter shuts down
 
 

@@ -9,5 +9,6 @@ Nothing is trained: the weights are wired into a small state machine.
 
 The colour is the second token on purpose. By then the image exists only in the KV cache, so a right answer shows that
 image decoding, the vision graph, the embedding merge, prefill and a cached step all worked. The decoder uses Phi-3's
-operators: 9-input GroupQueryAttention, int4 MatMulNBits and (Skip)SimplifiedLayerNormalization.
+operators: 9-input GroupQueryAttention, int4 MatMulNBits and (Skip)SimplifiedLayerNormalization. The vision graph starts
+with a Conv, so that a broken cuDNN fails the test.
 """

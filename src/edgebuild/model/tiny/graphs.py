@@ -11,6 +11,7 @@ from edgebuild.model.tiny.vocabulary import COLOURS, TOKENS, WORDS, word
 HEADS, KV_HEADS, HEAD_SIZE = 4, 2, 16
 HIDDEN = HEADS * HEAD_SIZE
 CONTEXT = 8192  # an image takes up to about 2,650 tokens, however small its file is
+_PATCH = 14
 
 # What the hidden dimensions mean. Every embedding row has exactly three ones.
 _ONE, _TEXT, _IMAGE = 0, 1, 2
@@ -28,8 +29,11 @@ def vision(export: Export, dtype: str) -> GraphBuilder:
     pixels = g.input("pixel_values", g.real, ["num_images", "num_crops", 3, 336, 336])
     sizes = g.input("image_sizes", _INT64, ["num_images", 2])
 
-    whole_image = g.op("Cast", g.op("Gather", pixels, g.const(0), axis=1), to=_FLOAT)
-    rgb = g.op("ReduceMean", whole_image, axes=[2, 3], keepdims=0)
+    # Like Phi-3's encoder, this starts with a Conv over patches, which on CUDA needs cuDNN. It takes their means.
+    whole_image = g.op("Gather", pixels, g.const(0), axis=1)
+    kernel = np.multiply.outer(np.eye(3), np.full((_PATCH, _PATCH), 1 / _PATCH**2))
+    patches = g.op("Conv", whole_image, g.const(kernel, g.dtype), kernel_shape=[_PATCH] * 2, strides=[_PATCH] * 2)
+    rgb = g.op("ReduceMean", g.op("Cast", patches, to=_FLOAT), axes=[2, 3], keepdims=0)
     rgb = g.op("Mul", rgb, g.const([0.2686, 0.2613, 0.2758], np.float32))  # undo CLIP's normalisation
     rgb = g.op("Add", rgb, g.const([0.4815, 0.4578, 0.4082], np.float32))
     grey = g.op("Add", g.op("ReduceMean", rgb, axes=[1]), g.const(0.03, np.float32))  # the level to beat

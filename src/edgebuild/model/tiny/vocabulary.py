@@ -5,7 +5,8 @@ WORDS = ("mostly", "no", "image", "forgotten", *COLOURS)
 
 _SPACE = "\u2581"
 _CONTROL = ("<unk>", "<s>", "</s>")
-_CHAT = ("<|endoftext|>", "<|user|>", "<|assistant|>", "<|end|>")
+# The worker pads with the last token. As in Phi-3 that is not the end token, so mixing the two up shows.
+_CHAT = ("<|user|>", "<|assistant|>", "<|end|>", "<|endoftext|>")
 
 
 def _spell_words() -> tuple[dict[str, int], list[str]]:
