@@ -11,8 +11,7 @@ import pytest
 from edgebuild.ort.operators import ask_for_operators, tabled_operators
 from edgebuild.system.cache import Cache
 from edgebuild.system.versions import satisfies
-from edgebuild.targets.probe import probe
-from edgebuild.workflow.check import Stack, check
+from edgebuild.workflow.check import check
 from tests.support import model_faults as faults
 from tests.support.cli import edgebuild
 from tests.support.model_faults import configured
@@ -23,7 +22,6 @@ from tests.support.models import (
     NEWEST,
     OLDEST,
     edit_config,
-    genai_interpreter,
     genai_python,
     linked_copy,
     old_ort_python,
@@ -39,11 +37,9 @@ PROMPT = "<|user|>\nHello<|end|>\n<|assistant|>\n"
 def judge(tmp_path_factory):
     """`check` in this process, on an installed genai and its ORT. Gives the codes of each severity."""
     cache = Cache(tmp_path_factory.mktemp("cache"))
-    target_of = functools.cache(lambda release: probe(genai_interpreter(release), cache))
 
     def codes(model, release, **options):
-        stack = Stack.named(target_of(release), genai_interpreter(release), cache, ort=None, ref=None)
-        _, findings = check(str(model), target_of(release), stack, cache, **options)
+        findings = check(str(model), cache, python=str(genai_python(release)), **options).findings
         return {f"{finding.severity} {finding.code}" for finding in findings}
 
     return codes
@@ -154,7 +150,7 @@ SAVED_AS = {
 
 @pytest.mark.parametrize("form", SAVED_AS)
 @pytest.mark.parametrize("files", ["genai_config.json", "[pt]*.json"])
-def test_configs_as_editors_save_them_run_or_are_mended(tmp_path, judge, form, files):
+def test_configs_as_editors_save_them_run_or_are_fixed(tmp_path, judge, form, files):
     model = tiny_model(tmp_path / "model")
     for file in model.glob(files):
         file.write_bytes(SAVED_AS[form](file.read_text()))

@@ -10,11 +10,10 @@ import pytest
 
 from edgebuild.model import store
 from edgebuild.model.hub import list_repository
+from edgebuild.model.obtain import model_needs, obtain_model, pull_model
 from edgebuild.system import download
 from edgebuild.system.cache import Cache
 from edgebuild.targets.file import load_target
-from edgebuild.workflow.models import model_needs, obtain_model
-from edgebuild.workflow.pull import pull
 from tests.support import model_faults as faults
 from tests.support.builds import wait_until
 from tests.support.cli import EDGEBUILD, edgebuild
@@ -40,7 +39,7 @@ def hub(tmp_path, monkeypatch):
 
 
 def pulled(model="phi-3-vision", genai=NEWEST, offline=False, **options):
-    return pull(model, Cache.default(offline=offline), genai=genai, **options)[0]
+    return pull_model(model, Cache.default(offline=offline), genai=genai, **options).path
 
 
 def obtained(model="phi-3-vision", offline=False, cuda=True):

@@ -7,12 +7,12 @@ import pytest
 
 from edgebuild import events
 from edgebuild.errors import SmokeError
+from edgebuild.inference.smoke import smoke_test
 from edgebuild.inference.trials import model_trial
 from edgebuild.inference.worker import SCRIPT, Worker
 from edgebuild.system.cache import Cache
 from edgebuild.targets.interpreter import find_interpreter
 from edgebuild.workflow import run as workflow
-from edgebuild.workflow.smoke import smoke
 from tests.support import model_faults as faults
 from tests.support.cli import edgebuild
 from tests.support.models import (
@@ -49,8 +49,10 @@ def heard():
 
 
 def ask(model, release, *prompts, images=(), max_new_tokens=12):
-    question = workflow.Question(prompts, images, max_new_tokens)
-    return workflow.run(str(model), question, genai_interpreter(release), Cache.default())
+    python = str(genai_python(release))
+    return workflow.run(
+        str(model), prompts, Cache.default(), images=images, max_new_tokens=max_new_tokens, python=python
+    )
 
 
 def texts(answers):
@@ -80,12 +82,12 @@ class TestSmoke:
 
     def test_the_worker_runs_on_jetpack_5s_python(self):
         python = shared_venv(f"onnxruntime-genai=={OLDEST}", "onnxruntime==1.19.2", "numpy<2", version="3.8")
-        assert smoke(find_interpreter(str(python)), Cache.default()).text == "mostly red"
+        assert smoke_test(find_interpreter(str(python)), Cache.default()).text == "mostly red"
 
-    def test_a_cuda_build_without_a_gpu_is_unproven(self):
+    def test_a_cuda_build_without_a_gpu_is_untested(self):
         python = shared_venv(f"onnxruntime-genai-cuda=={MIDDLE}", "onnxruntime==1.22.0", "numpy", deps=False)
         run = edgebuild("smoke", "--python", python)
-        assert "CUDA is unproven" in run.finding("cuda-unproven")["message"]
+        assert "CUDA is untested" in run.finding("cuda-unproven")["message"]
         assert run.json["results"][0]["provider"] == "cpu"
         assert "cuda-no-gpu" in edgebuild("smoke", "--python", python, "--provider", "cuda", expect=7).codes
 
@@ -101,18 +103,18 @@ class TestSmoke:
 
     def test_numpy_2_under_the_oldest_genai(self):
         python = shared_venv(f"onnxruntime-genai=={OLDEST}", "onnxruntime==1.19.2", "numpy==2.2.6")
-        assert failure_of(smoke, find_interpreter(str(python)), Cache.default()) == (7, "genai-numpy")
+        assert failure_of(smoke_test, find_interpreter(str(python)), Cache.default()) == (7, "genai-numpy")
 
     def test_no_genai(self):
         assert edgebuild("smoke", "--python", old_ort_python(), expect=7).codes[0] == "genai-unusable"
 
     def test_a_real_model(self):
-        assert "Paris" in smoke(genai_interpreter(NEWEST), Cache.default(), model=str(smollm2())).text
+        assert "Paris" in smoke_test(genai_interpreter(NEWEST), Cache.default(), model=str(smollm2())).text
 
     def test_only_the_answer_finds_weights_of_the_right_size_and_wrong_content(self, tmp_path):
         data = tiny_model(tmp_path / "model") / "decoder.onnx.data"
         data.write_bytes(bytes(data.stat().st_size))
-        assert failure_of(smoke, genai_interpreter(NEWEST), Cache.default(), model=str(data.parent)) == (
+        assert failure_of(smoke_test, genai_interpreter(NEWEST), Cache.default(), model=str(data.parent)) == (
             7,
             "wrong-answer",
         )
@@ -122,7 +124,7 @@ class TestSmoke:
         faults.upstream_processor(model)
         before = (model / "processor_config.json").read_bytes()
         python = shared_venv("onnxruntime-genai==0.5.2", "onnxruntime==1.22.0", "numpy<2", deps=False)
-        assert smoke(find_interpreter(str(python)), Cache.default(), model=str(model)).text == "mostly red"
+        assert smoke_test(find_interpreter(str(python)), Cache.default(), model=str(model)).text == "mostly red"
         assert (heard.codes, (model / "processor_config.json").read_bytes()) == (["model-colours"], before)
 
 

@@ -13,7 +13,7 @@ from PIL import Image
 from edgebuild import events
 from edgebuild.errors import InputError, SmokeError
 from edgebuild.inference.images import FILE_LIMIT, read_image
-from edgebuild.inference.proof import CudaOnlyError, prove
+from edgebuild.inference.providers import CudaFailedError, run_on_best_provider
 from edgebuild.inference.trials import model_trial
 from edgebuild.model.chat import chat_format, with_image_tags
 from edgebuild.model.config import read_config
@@ -118,13 +118,13 @@ class TestChat:
         (True, False, None, ["cpu"], "cpu", ["cuda-unproven"]),
         (False, True, None, ["cpu"], "cpu", ["gpu-unused"]),
         (False, False, None, ["cpu"], "cpu", []),
-        (True, True, None, ["cpu"], CudaOnlyError, ["failed-on-cuda", "cuda-failed"]),
+        (True, True, None, ["cpu"], CudaFailedError, ["failed-on-cuda", "cuda-failed"]),
         (True, True, None, [], SmokeError, ["failed-on-cuda", "failed-on-cpu"]),
-        (True, False, "cuda", ["cpu", "cuda"], CudaOnlyError, ["cuda-no-gpu", "cuda-failed"]),
-        (False, True, "cuda", ["cpu", "cuda"], CudaOnlyError, ["cuda-not-built", "cuda-failed"]),
+        (True, False, "cuda", ["cpu", "cuda"], CudaFailedError, ["cuda-no-gpu", "cuda-failed"]),
+        (False, True, "cuda", ["cpu", "cuda"], CudaFailedError, ["cuda-not-built", "cuda-failed"]),
     ],
 )
-def test_what_a_test_on_each_machine_proves(built, gpu, requested, working, outcome, codes):
+def test_what_a_test_on_each_machine_shows(built, gpu, requested, working, outcome, codes):
     def attempt(provider):
         if provider not in working:
             raise SmokeError(f"failed-on-{provider}", "It failed.", "")
@@ -133,7 +133,7 @@ def test_what_a_test_on_each_machine_proves(built, gpu, requested, working, outc
     heard = Heard()
     try:
         with events.listening(heard):
-            result = prove(attempt, built_with_cuda=built, gpu_present=gpu, requested=requested)
+            result = run_on_best_provider(attempt, built_with_cuda=built, gpu_present=gpu, requested=requested)
     except SmokeError as failure:
         result, heard.findings = type(failure), failure.findings
     assert (result, heard.codes) == (outcome, codes)

@@ -10,12 +10,12 @@ from edgebuild.errors import InputError, RefusalError
 from edgebuild.model import store
 from edgebuild.model.catalogue import catalogue
 from edgebuild.model.memory import memory_findings
+from edgebuild.model.obtain import model_needs
 from edgebuild.model.selftest import self_test_model
 from edgebuild.model.source import HubModel, local_folder
 from edgebuild.model.variants import name_within, suitable
 from edgebuild.system.cache import Cache
 from edgebuild.targets.file import load_target
-from edgebuild.workflow.models import model_needs
 from tests.support.models import tiny_model
 
 FORMATS = Path(__file__).parents[1] / "data/formats"

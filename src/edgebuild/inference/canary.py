@@ -7,7 +7,7 @@ from edgebuild import events
 from edgebuild.diagnose.log import known_causes
 from edgebuild.errors import SmokeError
 from edgebuild.findings import error
-from edgebuild.inference.proof import Provider
+from edgebuild.model.exports import Provider
 from edgebuild.system import process
 from edgebuild.system.resources import guest_script
 from edgebuild.targets.interpreter import Interpreter

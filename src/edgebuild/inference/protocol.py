@@ -8,7 +8,7 @@ from edgebuild.model.exports import Provider
 from edgebuild.system.versions import satisfies
 
 
-class Request(msgspec.Struct, frozen=True, kw_only=True):
+class GenerationRequest(msgspec.Struct, frozen=True, kw_only=True):
     """Complete in itself but for `model`, a folder on the machine where the worker runs."""
 
     model: str
@@ -24,7 +24,7 @@ class _Event(msgspec.Struct, frozen=True, tag_field="event"):
     pass
 
 
-class Installed(_Event, frozen=True, tag="installed"):
+class GenaiInfo(_Event, frozen=True, tag="installed"):
     genai: str
     cuda: bool  # a build flag: true with no GPU
     onnxruntime: str | None
@@ -70,7 +70,7 @@ class Failed(_Event, frozen=True, tag="failed"):
     message: str
 
 
-Event = Installed | Loaded | Unformatted | Text | Answered | TooLong | Failed
+Event = GenaiInfo | Loaded | Unformatted | Text | Answered | TooLong | Failed
 
 
 class Answer(msgspec.Struct, frozen=True, kw_only=True):

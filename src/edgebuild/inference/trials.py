@@ -7,7 +7,7 @@ import msgspec
 
 from edgebuild.errors import SmokeError
 from edgebuild.inference.images import red_disc
-from edgebuild.inference.protocol import Answer, Request
+from edgebuild.inference.protocol import Answer, GenerationRequest
 from edgebuild.inference.worker import Worker
 from edgebuild.model.chat import PHI3, Chat, chat_format, with_image_tags
 from edgebuild.model.config import read_config
@@ -22,7 +22,7 @@ _LENGTH = 3072
 class Trial(msgspec.Struct, frozen=True):
     """`expected` is a regular expression that a right answer contains, in any case."""
 
-    request: Request
+    request: GenerationRequest
     expected: str
 
     def run(self, worker: Worker) -> Answer:
@@ -53,12 +53,12 @@ def model_trial(folder: Path, provider: Provider, place: str | None = None) -> T
     return Trial(_request(place, provider, chat, length, _TEXT_QUESTION), r"\bParis\b")
 
 
-def _about_a_picture(place: str, provider: Provider, chat: Chat, length: int) -> Request:
+def _about_a_picture(place: str, provider: Provider, chat: Chat, length: int) -> GenerationRequest:
     return _request(place, provider, chat, length, with_image_tags(_PICTURE_QUESTION, 1), red_disc())
 
 
-def _request(place: str, provider: Provider, chat: Chat, length: int, prompt: str, *images: bytes) -> Request:
-    return Request(
+def _request(place: str, provider: Provider, chat: Chat, length: int, prompt: str, *images: bytes) -> GenerationRequest:
+    return GenerationRequest(
         model=place,
         provider=provider,
         prompts=(prompt,),

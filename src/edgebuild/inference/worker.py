@@ -14,14 +14,14 @@ from edgebuild.diagnose.log import known_causes
 from edgebuild.errors import RefusalError, SmokeError
 from edgebuild.findings import Finding, error, note, warning
 from edgebuild.inference import protocol
-from edgebuild.inference.protocol import Answer, Request
+from edgebuild.inference.protocol import Answer, GenerationRequest
 from edgebuild.system import process
 from edgebuild.system.resources import guest_script
 from edgebuild.targets.interpreter import Interpreter
 
 SCRIPT = guest_script("run_model.py")
 # The longest silences are CUDA compiling PTX on first use, and reading an image on a small board's CPU.
-PATIENCE_SECONDS = 600
+IDLE_SECONDS = 600
 _EMULATION_SLOWDOWN = 10
 
 _EVENTS = msgspec.json.Decoder(protocol.Event)
@@ -29,17 +29,17 @@ _EVENTS = msgspec.json.Decoder(protocol.Event)
 
 @dataclass(frozen=True)
 class Worker:
-    """`command` runs SCRIPT, here or elsewhere. Silence for `patience` seconds counts as a hang."""
+    """`command` runs SCRIPT, here or elsewhere. Silence for `idle_timeout` seconds counts as a hang."""
 
     command: Sequence[process.Argument]
-    patience: float = PATIENCE_SECONDS
+    idle_timeout: float = IDLE_SECONDS
 
     @classmethod
-    def of(cls, interpreter: Interpreter, patience: float | None = None) -> "Worker":
+    def of(cls, interpreter: Interpreter, idle_timeout: float | None = None) -> "Worker":
         slowdown = 1 if interpreter.arch == platform.machine() else _EMULATION_SLOWDOWN
-        return cls([interpreter.executable, SCRIPT], patience or PATIENCE_SECONDS * slowdown)
+        return cls([interpreter.executable, SCRIPT], idle_timeout or IDLE_SECONDS * slowdown)
 
-    def describe(self) -> protocol.Installed:
+    def describe(self) -> protocol.GenaiInfo:
         """What is installed, by importing it."""
         heard = _Transcript()
         result = self._converse({}, heard)
@@ -47,7 +47,7 @@ class Worker:
             raise SmokeError.of(self._explain(heard, result))
         return heard.installed
 
-    def ask(self, request: Request, on_text: Callable[[str], None] | None = None) -> list[Answer]:
+    def ask(self, request: GenerationRequest, on_text: Callable[[str], None] | None = None) -> list[Answer]:
         """One answer for each prompt, from the provider that was asked for. `on_text` hears them as they grow."""
         heard = _Transcript(request, on_text)
         result = self._converse(request, heard)
@@ -68,7 +68,7 @@ class Worker:
                 self.command,
                 env={"TMPDIR": scratch},
                 stdin=msgspec.json.encode(request),
-                idle_timeout=self.patience,
+                idle_timeout=self.idle_timeout,
                 on_line=heard.add,
             )
         for line in result.stderr.splitlines():
@@ -79,7 +79,7 @@ class Worker:
         output = "\n".join(result.stderr.strip().splitlines()[-4:])
         causes = known_causes(f"{result.stderr}\n{heard.failure}")
         if result.timed_out:
-            headline = f"The worker was stopped after {self.patience:.0f} s of silence while {heard.activity}."
+            headline = f"The worker was stopped after {self.idle_timeout:.0f} s of silence while {heard.activity}."
             fix = "If the machine is only slow, raise --timeout. `edgebuild check` finds the files that hang genai."
             return [error("worker-hung", f"{headline}\n{output}", fix), *causes]
         if result.returncode == -signal.SIGKILL:
@@ -99,9 +99,9 @@ class Worker:
 
 @dataclass
 class _Transcript:
-    request: Request | None = None
+    request: GenerationRequest | None = None
     on_text: Callable[[str], None] | None = None
-    installed: protocol.Installed | None = None
+    installed: protocol.GenaiInfo | None = None
     device: str = ""
     answers: list[protocol.Answered] = field(default_factory=list)
     failure: str = ""
@@ -114,14 +114,14 @@ class _Transcript:
         # A sitecustomize or a login script may print too.
         with contextlib.suppress(msgspec.DecodeError):
             event = _EVENTS.decode(line)
-            if isinstance(event, protocol.Installed):
+            if isinstance(event, protocol.GenaiInfo):
                 self.installed = event
             elif isinstance(event, protocol.Failed):
                 self.failure = event.message
             elif self.request:
                 self._follow(event, self.request)
 
-    def _follow(self, event: protocol.Event, request: Request) -> None:
+    def _follow(self, event: protocol.Event, request: GenerationRequest) -> None:
         match event:
             case protocol.Loaded(device) if device != request.provider:
                 raise SmokeError(

@@ -27,6 +27,7 @@ class Entry(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     context_length: int
     vocab_size: int
     kv_values_per_token: int  # 2 x layers x KV heads x head size
+    layers: int
     needs: tuple[Need, ...] = msgspec.field(name="need")
     variants: tuple[Variant, ...] = msgspec.field(name="variant")
 
@@ -41,6 +42,7 @@ class Entry(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         footprint = Footprint(
             weight_bytes=variant.weights_mb * 2**20,
             kv_bytes_per_token=self.kv_values_per_token * _KV_BYTES[provider],
+            kv_tensors=2 * self.layers,
             vocab_size=self.vocab_size,
             context_length=self.context_length,
             preallocated_length=self.context_length,

@@ -41,8 +41,12 @@ def chat_format(folder: Path, config: Config) -> Chat:
 
 def with_image_tags(prompt: str, images: int) -> str:
     """Phi-3-vision wants a tag for each image. Those that the prompt does not place itself go first."""
-    tags = (f"<|image_{number}|>" for number in range(1, images + 1))
-    return "".join(f"{tag}\n" for tag in tags if tag not in prompt) + prompt
+    unplaced = [tag for tag in image_tags(images) if tag not in prompt]
+    return "\n".join([*unplaced, prompt])
+
+
+def image_tags(images: int) -> list[str]:
+    return [f"<|image_{number}|>" for number in range(1, images + 1)]
 
 
 def _template(folder: Path) -> str:

@@ -196,6 +196,7 @@ def _footprint(config: Config, graph: Graph | None, weight_files: set[Path]) -> 
     return Footprint(
         weight_bytes=sum(path.stat().st_size for path in weight_files),
         kv_bytes_per_token=values * element_bytes,
+        kv_tensors=len(caches) or 2 * decoder.num_hidden_layers,
         vocab_size=config.model.vocab_size,
         context_length=config.model.context_length,
         preallocated_length=default_length if config.search.past_present_share_buffer else 0,

@@ -79,7 +79,7 @@ class HubModel:
             raise variants.unclear_choice(self.repository, available, self.wanted)
         return store.Download(repository, candidates[0], cache)
 
-    def survey_from_afar(self, cache: Cache) -> Survey:
+    def survey_without_weights(self, cache: Cache) -> Survey:
         """Without its weights: from the catalogue's data, else from its configs and graphs alone."""
         if self.entry:
             return self.entry.survey(self.provider)

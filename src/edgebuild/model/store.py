@@ -67,6 +67,10 @@ class Download:
     cache: Cache
 
     @property
+    def cache_folder(self) -> Path:
+        return cached_folder(self.repository.name, self.variant, self.cache)
+
+    @property
     def variants(self) -> list[str]:
         return variants_in(file.path for file in self.repository.files)
 

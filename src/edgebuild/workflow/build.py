@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from edgebuild import events
 from edgebuild.errors import SmokeError
 from edgebuild.findings import note
-from edgebuild.inference.proof import CudaOnlyError
+from edgebuild.inference.providers import CudaFailedError
 from edgebuild.options import BuildOptions
 from edgebuild.ort.locate import installed_runtime
 from edgebuild.packages.environment import Environment, opened
@@ -58,7 +58,7 @@ def install_and_prove(workshop: Workshop, made: Made, interpreter: Interpreter) 
         try:
             proof = prove_installation(plan, interpreter, cache)
         except SmokeError as failure:
-            if change and not isinstance(failure, CudaOnlyError):
+            if change and not isinstance(failure, CudaFailedError):
                 change.undo()
                 failure.findings.append(note("rolled-back", "The environment is as it was before this build."))
             raise
@@ -72,7 +72,7 @@ def fetch(options: BuildOptions, cache: Cache) -> Plan:
     workshop.fetch()
     workshop.fetch_requirements({})
     if plan.model:
-        from edgebuild.workflow.models import obtain_model
+        from edgebuild.model.obtain import obtain_model
 
         obtain_model(plan.model, cache, genai=plan.genai, cuda=plan.has_cuda)
     return plan

@@ -112,7 +112,7 @@ def _audited(request: Request, cache: Cache) -> Request:
 def _model_needs(options: BuildOptions, target: Target, cache: Cache) -> tuple[Need, ...]:
     if not options.model:
         return ()
-    from edgebuild.workflow.models import model_needs
+    from edgebuild.model.obtain import model_needs
 
     needs, findings = model_needs(options.model, target, cache)
     require(findings, force=options.force)

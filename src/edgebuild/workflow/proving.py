@@ -39,6 +39,6 @@ def prove_installation(plan: Plan, interpreter: Interpreter, cache: Cache) -> Pr
 
 
 def prove_model(model: str | None, interpreter: Interpreter, cache: Cache) -> Proof:
-    from edgebuild.workflow.smoke import smoke
+    from edgebuild.inference.smoke import smoke_test
 
-    return Proof.of(smoke(interpreter, cache, model=model), model)
+    return Proof.of(smoke_test(interpreter, cache, model=model), model)

@@ -6,7 +6,8 @@ from edgebuild import events
 from edgebuild.binary.wheel import open_wheel
 from edgebuild.findings import forced
 from edgebuild.inference.canary import check_canary
-from edgebuild.inference.proof import CudaOnlyError, Provider, prove
+from edgebuild.inference.providers import CudaFailedError, run_on_best_provider
+from edgebuild.model.exports import Provider
 from edgebuild.ort.runtime import Runtime
 from edgebuild.ort.stage import core_library
 from edgebuild.plan.plan import BuildSpec
@@ -30,7 +31,7 @@ def prove_rehearsal(
         library = core_library(runtime, scratch) if runtime and runtime.is_wheel else None
         try:
             _prove(spec, interpreter, scratch, library, has_onnxruntime=bool(library))
-        except CudaOnlyError as failure:
+        except CudaFailedError as failure:
             events.report(*forced(failure.findings))
 
 
@@ -45,4 +46,4 @@ def _prove(
 
     with_cuda = spec.toolchain.toolkit is not None
     gpu_present = with_cuda and visible_sm(interpreter) is not None
-    return prove(attempt, built_with_cuda=with_cuda, gpu_present=gpu_present, requested=None)
+    return run_on_best_provider(attempt, built_with_cuda=with_cuda, gpu_present=gpu_present, requested=None)

@@ -14,9 +14,10 @@ from edgebuild.device.loader_path import loader_folders, loader_wheel
 from edgebuild.device.system_packages import run_with_consent
 from edgebuild.errors import RefusalError, SmokeError
 from edgebuild.findings import forced, has_errors
-from edgebuild.inference.proof import CudaOnlyError
+from edgebuild.inference.providers import CudaFailedError
 from edgebuild.model.config import read_config
 from edgebuild.model.exports import export_for
+from edgebuild.model.obtain import obtain_model
 from edgebuild.model.selftest import self_test_model
 from edgebuild.options import DEFAULT_VENV, BuildOptions, SetupOptions, option_name
 from edgebuild.packages.environment import Environment
@@ -33,7 +34,6 @@ from edgebuild.targets.probe_root import probe_root
 from edgebuild.workflow.build import install_and_prove
 from edgebuild.workflow.gather import request_here
 from edgebuild.workflow.machines import find_machines
-from edgebuild.workflow.models import obtain_model
 from edgebuild.workflow.planning import decide
 from edgebuild.workflow.proving import Proof, prove_model
 from edgebuild.workflow.provision import provision
@@ -98,7 +98,7 @@ class _Setup:
         events.publish("target", machines.target)
         try:
             return prove_model(None, machines.interpreter, self.cache)
-        except CudaOnlyError:
+        except CudaFailedError:
             raise
         except SmokeError as failure:
             events.report(*forced(failure.findings))

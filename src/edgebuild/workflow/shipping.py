@@ -11,8 +11,10 @@ from edgebuild.device.manifest import File, Manifest, Needs, PackedTrial, Shipme
 from edgebuild.errors import InputError
 from edgebuild.inference.images import red_disc
 from edgebuild.inference.trials import Trial, model_trial, self_test_trial
+from edgebuild.model.compatibility import RuntimeVersions
 from edgebuild.model.exports import Provider, export_for
 from edgebuild.model.inspection import inspect_folder
+from edgebuild.model.obtain import model_needs, obtain_model
 from edgebuild.model.selftest import self_test_model
 from edgebuild.model.source import local_folder
 from edgebuild.options import ContentOptions
@@ -20,9 +22,7 @@ from edgebuild.system.cache import Cache
 from edgebuild.system.files import write_atomically
 from edgebuild.system.resources import guest_script
 from edgebuild.targets.target import Target
-from edgebuild.workflow.check import Stack
 from edgebuild.workflow.device_wheels import Chosen, choose_wheels
-from edgebuild.workflow.models import model_needs, obtain_model
 
 # Places in a release.
 MODEL, SHARED = "model", "share/edgebuild"
@@ -73,7 +73,10 @@ def example_picture(cache: Cache) -> Path:
 
 def _runnable_model(model: str, chosen: Chosen, cache: Cache, *, force: bool) -> Path:
     folder = obtain_model(model, cache, genai=chosen.genai.version, cuda=chosen.has_cuda)
-    require(Stack(chosen.onnxruntime.version, chosen.genai.version).judge(inspect_folder(folder), cache), force=force)
+    require(
+        RuntimeVersions(chosen.onnxruntime.version, chosen.genai.version).judge(inspect_folder(folder), cache),
+        force=force,
+    )
     return folder
 
 

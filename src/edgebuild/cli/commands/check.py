@@ -3,14 +3,13 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from edgebuild import events
 from edgebuild.cli.command import Outcome, command
 from edgebuild.cli.flags import TargetFlags, flag
 from edgebuild.findings import has_errors
 from edgebuild.system.files import human_size
 
 if TYPE_CHECKING:
-    from edgebuild.workflow.check import ModelReport
+    from edgebuild.model.compatibility import ModelReport
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,22 +24,21 @@ class CheckFlags(TargetFlags):
 @command
 def check(flags: CheckFlags) -> Outcome:
     """Say whether a model will run on a runtime, without loading its weights."""
-    from edgebuild.targets.file import load_target
-    from edgebuild.targets.interpreter import find_interpreter
     from edgebuild.workflow import check as workflow
 
-    if flags.target:
-        interpreter, target, survey = None, load_target(flags.target), None
-    else:
-        interpreter = find_interpreter(flags.python)
-        target, survey = workflow.probe_and_survey(flags.model, interpreter, flags.cache)
-    events.publish("target", target)
-    stack = workflow.Stack.named(target, interpreter, flags.cache, ort=flags.ort, ref=flags.ref)
-    report, findings = workflow.check(
-        flags.model, target, stack, flags.cache, surveyed=survey, max_length=flags.max_length, fix=flags.fix
+    result = workflow.check(
+        flags.model,
+        flags.cache,
+        python=flags.python,
+        target=flags.target,
+        ort=flags.ort,
+        ref=flags.ref,
+        max_length=flags.max_length,
+        fix=flags.fix,
     )
-    verdict = "It will not run." if has_errors(findings) else "Nothing rules it out."
-    return Outcome(verdict, [("model", str(report.path or flags.model)), *_rows(report, target.name)], findings)
+    verdict = "It will not run." if has_errors(result.findings) else "Nothing rules it out."
+    rows = [("model", str(result.model.path or flags.model)), *_rows(result.model, result.target.name)]
+    return Outcome(verdict, rows, result.findings)
 
 
 def _rows(report: "ModelReport", target: str) -> list[tuple[str, str]]:

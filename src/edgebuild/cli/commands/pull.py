@@ -20,15 +20,20 @@ def pull(flags: PullFlags) -> Outcome:
     """Download one variant of a model, resuming and verifying each file."""
     from edgebuild.system.files import human_size
     from edgebuild.workflow import pull as workflow
-    from edgebuild.workflow.check import genai_version
-    from edgebuild.workflow.context import resolve_target
 
-    genai = genai_version(flags.ref, resolve_target(flags.target, flags.python, flags.cache))
-    folder, receipt = workflow.pull(flags.model, flags.cache, genai=genai, variant=flags.variant, output=flags.output)
+    pulled = workflow.pull(
+        flags.model,
+        flags.cache,
+        python=flags.python,
+        target=flags.target,
+        ref=flags.ref,
+        variant=flags.variant,
+        output=flags.output,
+    )
     return Outcome(
         rows=[
-            ("model", f"{receipt.repository} at {receipt.commit[:10]}"),
-            ("variant", f"{receipt.variant} ({human_size(receipt.size)})"),
-            ("folder", str(folder)),
+            ("model", f"{pulled.repository} at {pulled.commit[:10]}"),
+            ("variant", f"{pulled.variant} ({human_size(pulled.bytes)})"),
+            ("folder", str(pulled.path)),
         ]
     )

@@ -21,13 +21,16 @@ class RunFlags(WorkerFlags):
 def run(flags: RunFlags) -> Outcome:
     """Answer prompts with a model. The answers go to standard output, and their timings to standard error."""
     from edgebuild.workflow import run as workflow
-    from edgebuild.workflow.install import whole_interpreter
 
-    provider = flags.requested_provider
-    question = workflow.Question(flags.prompt, flags.image, flags.max_new_tokens)
-    interpreter = whole_interpreter(flags.python)
     for answer in workflow.run(
-        flags.model, question, interpreter, flags.cache, provider=provider, patience=flags.timeout
+        flags.model,
+        flags.prompt,
+        flags.cache,
+        images=flags.image,
+        max_new_tokens=flags.max_new_tokens,
+        python=flags.python,
+        provider=flags.requested_provider,
+        timeout=flags.timeout,
     ):
         events.say(f"{answer.provider.upper()}: {answer.figures}{'' if answer.complete else '; cut off at the limit'}")
     return Outcome()

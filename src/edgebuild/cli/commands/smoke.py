@@ -37,9 +37,8 @@ class SmokeFlags(WorkerFlags):
 def smoke(flags: SmokeFlags) -> Outcome:
     """Prove the installed onnxruntime-genai: run a model, and check its answer and the device that ran it."""
     from edgebuild.workflow import smoke as workflow
-    from edgebuild.workflow.install import whole_interpreter
 
-    provider = flags.requested_provider
-    interpreter = whole_interpreter(flags.python)
-    answer = workflow.smoke(interpreter, flags.cache, model=flags.model, provider=provider, patience=flags.timeout)
+    answer = workflow.smoke(
+        flags.cache, python=flags.python, model=flags.model, provider=flags.requested_provider, timeout=flags.timeout
+    )
     return Outcome(f'genai {answer.genai} answered "{answer.text}" on {answer.provider.upper()}.\n{answer.figures}')

@@ -8,14 +8,12 @@ from edgebuild.errors import SmokeError
 from edgebuild.findings import error, warning
 from edgebuild.model.exports import Provider
 
-__all__ = ["CudaOnlyError", "Provider", "choose_provider", "prove"]
-
 _Result = TypeVar("_Result")
 
 _NO_GPU_FIX = "Run `edgebuild smoke --provider cuda` on the device. In a container, add `--runtime nvidia`."
 
 
-class CudaOnlyError(SmokeError):
+class CudaFailedError(SmokeError):
     """CUDA failed where the CPU is right. The installation is sound, so it should be kept."""
 
 
@@ -37,15 +35,17 @@ def choose_provider(*, built_with_cuda: bool, gpu_present: bool, requested: Prov
                 "Build with CUDA: `edgebuild build --cuda-home /usr/local/cuda`.",
             )
         )
-    return requested or ("cuda" if built_with_cuda and gpu_present else "cpu")
+    if requested:
+        return requested
+    return "cuda" if built_with_cuda and gpu_present else "cpu"
 
 
-def prove(
+def run_on_best_provider(
     attempt: Callable[[Provider], _Result], *, built_with_cuda: bool, gpu_present: bool, requested: Provider | None
 ) -> _Result:
     """Run `attempt`, which raises SmokeError on a wrong answer, on the best provider there is.
 
-    After CudaOnlyError an installation should stay; after any other SmokeError it should be undone.
+    After CudaFailedError an installation should stay; after any other SmokeError it should be undone.
     """
     try:
         if choose_provider(built_with_cuda=built_with_cuda, gpu_present=gpu_present, requested=requested) == "cuda":
@@ -55,7 +55,7 @@ def prove(
     result = attempt("cpu")
     if built_with_cuda:
         reason = "the CPU was asked for" if gpu_present else "there is no GPU here"
-        events.report(warning("cuda-unproven", f"CUDA is unproven: the test ran on the CPU, as {reason}.", _NO_GPU_FIX))
+        events.report(warning("cuda-unproven", f"CUDA is untested: the test ran on the CPU, as {reason}.", _NO_GPU_FIX))
     return result
 
 
@@ -67,6 +67,6 @@ def _after_trying_the_cpu(attempt: Callable[[Provider], object], cuda_failure: S
     verdict = error(
         "cuda-failed",
         "This installation gives the known answer on the CPU, but did not pass on CUDA.",
-        "Mend the cause above, then run `edgebuild smoke --provider cuda`. `edgebuild doctor` checks the CUDA setup.",
+        "Fix the cause above, then run `edgebuild smoke --provider cuda`. `edgebuild doctor` checks the CUDA setup.",
     )
-    return CudaOnlyError.of([*cuda_failure.findings, verdict])
+    return CudaFailedError.of([*cuda_failure.findings, verdict])

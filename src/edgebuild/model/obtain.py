@@ -1,0 +1,120 @@
+"""From what `--model` names to its needs, its survey or its folder."""
+
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+
+from edgebuild import events
+from edgebuild.errors import DownloadError, InputError
+from edgebuild.findings import Finding, note, warning
+from edgebuild.model import store
+from edgebuild.model.exports import Provider
+from edgebuild.model.inspection import inspect_folder
+from edgebuild.model.memory import memory_findings
+from edgebuild.model.needs import Need
+from edgebuild.model.source import HubModel, local_folder
+from edgebuild.model.survey import Survey
+from edgebuild.system.cache import Cache
+from edgebuild.targets.target import Target
+
+
+class SurveyedModel(NamedTuple):
+    folder: Path | None  # None for a model that is still on the Hub
+    survey: Survey
+
+
+class PulledModel(msgspec.Struct, frozen=True, kw_only=True):
+    """The `model` part of `pull`'s JSON document."""
+
+    path: Path
+    repository: str
+    commit: str
+    variant: str
+    bytes: int
+
+    @classmethod
+    def of(cls, folder: Path, receipt: store.Receipt) -> "PulledModel":
+        return cls(
+            path=folder,
+            repository=receipt.repository,
+            commit=receipt.commit,
+            variant=receipt.variant,
+            bytes=receipt.size,
+        )
+
+
+def model_needs(model: str, target: Target, cache: Cache) -> tuple[tuple[Need, ...], list[Finding]]:
+    """The versions that a model needs, and the findings that hold for every version. No weights are downloaded."""
+    if folder := local_folder(model):
+        survey = inspect_folder(folder)
+    else:
+        remote = HubModel.named(model, _provider_of(target), genai=None)
+        # A catalogue name stands for all its exports, so the one that happens to be pulled must not decide.
+        folder = None if remote.entry else remote.cached(cache)
+        survey = inspect_folder(folder) if folder else remote.survey_without_weights(cache)
+    findings = survey.findings()
+    if survey.footprint:
+        findings += memory_findings(survey.footprint, target)
+    return tuple(survey.needs), findings
+
+
+def survey_hub_model(model: str, target: Target, cache: Cache, *, genai: str | None) -> SurveyedModel:
+    """Any variant that was pulled, the target's first; else what can be known without the weights."""
+    remote = HubModel.named(model, _provider_of(target), genai)
+    for provider in (remote.provider, "cuda", "cpu"):
+        if folder := HubModel.named(model, provider, genai).cached(cache):
+            return SurveyedModel(folder, inspect_folder(folder))
+    survey = remote.survey_without_weights(cache)
+    basis = "the catalogue's data" if remote.entry else "its configs and graphs on the Hub"
+    survey.faults.insert(0, note("model-not-pulled", f"{model} is not here in full, so this is from {basis}."))
+    return SurveyedModel(folder=None, survey=survey)
+
+
+def obtain_model(model: str, cache: Cache, *, genai: str | None, cuda: bool) -> Path:
+    """A folder as it is, else the variant that suits this genai, downloaded unless it is in the cache."""
+    if folder := local_folder(model):
+        return folder
+    remote = HubModel.named(model, "cuda" if cuda else "cpu", genai)
+    if folder := remote.cached(cache):
+        return folder
+    try:
+        download = remote.locate(cache)
+    except DownloadError:
+        cuda_variant = None if cuda else HubModel.named(model, "cuda", genai).cached(cache)
+        if not cuda_variant:
+            raise
+        message = f"The CPU variant of {model} cannot be had, so the CUDA variant runs on the CPU, slowly."
+        fix = f"With a network: `edgebuild pull --model {model} --variant cpu`"
+        events.report(warning("model-variant", message, fix))
+        return cuda_variant
+    download.into(download.cache_folder, genai)
+    return download.cache_folder
+
+
+def pull_model(
+    model: str, cache: Cache, *, genai: str | None, variant: str | None = None, output: Path | None = None
+) -> PulledModel:
+    """Unlike `obtain_model`, this asks the Hub again, and so takes a newer commit and undoes edits."""
+    remote = HubModel.named(model, "cuda", genai, variant)
+    is_the_output = output is not None and output.absolute() == Path(model).absolute()
+    if not remote.entry and os.path.lexists(model) and not is_the_output:
+        raise InputError(
+            "model-not-found",
+            f"{model} exists here, so it is not looked up on the Hub.",
+            "If you mean the Hub's model of that name, run this from another folder.",
+        )
+    if output and output.exists() and not output.is_dir():
+        raise InputError("output-in-use", f"{output} is a file.", "Give --output a new or empty folder.")
+    if cache.offline and (folder := output or remote.cached(cache)):
+        receipt = store.read_receipt(folder)
+        if receipt and receipt.repository == remote.repository and receipt.is_whole(folder, cache):
+            return PulledModel.of(folder, receipt)
+    download = remote.locate(cache)
+    folder = output or download.cache_folder
+    return PulledModel.of(folder, download.into(folder, genai))
+
+
+def _provider_of(target: Target) -> Provider:
+    return "cuda" if target.sm or target.cuda else "cpu"
