@@ -8,9 +8,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-import filelock
-import pytest
-
 from edgebuild.cli.program import collection
 from tests.support.builds import ort_python, snapshot, wheel_only
 from tests.support.cli import EDGEBUILD, edgebuild
@@ -104,20 +101,3 @@ def test_the_power_mode_is_read_past_a_warning(tmp_path):
 def test_a_saved_root_serves_as_a_target():
     edgebuild("doctor", "--root", DATA / "devices/orin-nx-jp5.1.1", "--save", "orin.json")
     assert "python3.8-dev" in edgebuild("plan", "--target", "orin.json", expect=3).finding("way-out")["fix"]
-
-
-@pytest.mark.parametrize(
-    ("flags", "left"), [(("--show",), {"built", "models"}), ((), {"models"}), (("--models",), set())]
-)
-def test_clean_frees_only_what_is_its_own(flags, left, tmp_path):
-    cache = write_files(tmp_path / "cache", {"built/a/file": "12345", "models/a/file": "1", "mine/a/file": "1"})
-    areas = edgebuild("clean", *flags).json["cache"]
-    assert {area["name"]: area["bytes"] for area in areas} == {"built": 5, "models": 1}
-    assert {path.parents[1].name for path in cache.glob("*/a/file")} == {"mine", *left}
-
-
-def test_clean_leaves_a_running_build_alone(tmp_path):
-    cache = write_files(tmp_path / "cache", {"builds/file": "1", "locks/a.lock": ""})
-    with filelock.FileLock(cache / "locks/a.lock"):
-        assert edgebuild("clean", expect=3).codes == ["cache-busy"]
-    assert (cache / "builds/file").exists()

@@ -25,7 +25,7 @@ def test_every_code_has_a_meaning_and_every_meaning_a_code():
 
 
 def test_clean_knows_every_area_of_the_cache():
-    assert set(re.findall(r'cache\.folder\("([\w-]+)"\)', SOURCE)) <= AREAS.keys()
+    assert set(re.findall(r'cache\.(?:folder|entry)\("([\w-]+)"', SOURCE)) <= AREAS.keys()
 
 
 @pytest.mark.parametrize("page", MANUAL, ids=lambda page: page.name)

@@ -1,6 +1,8 @@
 import codecs
+import json
 import shutil
 
+import msgspec
 import pytest
 from msgspec.structs import replace
 
@@ -158,3 +160,13 @@ def test_an_unknown_name_gets_the_nearest():
     with pytest.raises(InputError) as caught:
         load_target("orin-jp62")
     assert "Did you mean orin-jp6.2?" in caught.value.findings[0].fix
+
+
+@pytest.mark.parametrize("key", ["toolkits", "compilers"])
+def test_a_target_file_past_the_limit_is_refused(key, tmp_path):
+    data = msgspec.to_builtins(load_target("orin-jp6.2"))
+    (tmp_path / "most.json").write_text(json.dumps({**data, key: data[key] * 16}))
+    (tmp_path / "more.json").write_text(json.dumps({**data, key: data[key] * 17}))
+    assert len(getattr(load_target("most.json"), key)) == 16
+    with pytest.raises(InputError, match="limits for a target are 16 and 16"):
+        load_target("more.json")

@@ -32,7 +32,7 @@ def local_ccache(version: str | None, cache: Cache) -> Launchers:
     if not (program and version):
         return Launchers()
     languages = LANGUAGES if major(version) >= 4 else ("C", "CXX")
-    folder = os.environ.get("CCACHE_DIR") or str(cache.folder("ccache"))
+    folder = os.environ.get("CCACHE_DIR") or str(cache.compiler_cache())
     # The depend mode spares each miss a second run of the preprocessor. A compiler's date differs between machines.
     settings = {"CCACHE_DIR": folder, "CCACHE_DEPEND": "1", "CCACHE_COMPILERCHECK": "content"}
     return Launchers(dict.fromkeys(languages, (program,)), settings)

@@ -12,14 +12,14 @@ _SEAL = ".seal"
 
 def self_test_model(export: Export, provider: Provider, cache: Cache) -> Path:
     """The model's folder, made again if any file in it has changed, or the code that writes it has."""
-    folder = cache.folder("self-test") / f"{export}-{provider}"
+    folder = cache.entry("self-test", f"{export}-{provider}")
     with cache.lock(f"the self-test model {folder.name}"):
         with contextlib.suppress(OSError):
             if (folder / _SEAL).read_bytes() == _seal(folder):
                 return folder
         from edgebuild.model.tiny.files import write_self_test_model
 
-        with replacing(folder) as draft:
+        with replacing(folder, own_folder=True) as draft:
             write_self_test_model(draft, export, provider)
             (draft / _SEAL).write_bytes(_seal(draft))
     return folder

@@ -1,6 +1,11 @@
-"""The folder of things that can be made or downloaded again, and the locks on them."""
+"""The folder of things that can be made or downloaded again, and the locks on them.
+
+The user may keep files of their own in it, under the same folder names. So edgebuild claims a name before it writes
+there, and never takes one that is in use.
+"""
 
 import contextlib
+import fcntl
 import hashlib
 import os
 import tempfile
@@ -8,22 +13,24 @@ import zlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import msgspec
 import platformdirs
 
-from edgebuild import __version__, events
-from edgebuild.errors import DownloadError, RefusalError
+from edgebuild import events
+from edgebuild.errors import DownloadError, InputError, RefusalError
+from edgebuild.system import cache_layout
+from edgebuild.system.documents import decode_json, encode_json
 from edgebuild.system.files import sha256_of, write_atomically
+from edgebuild.system.resources import code_fingerprint
 
 _Answer = TypeVar("_Answer")
 
-# All that edgebuild keeps in its cache. `clean` touches nothing else, since the user may share the folder.
 AREAS = {
+    "ccache": "compiled objects",
     "built": "wheels that were compiled",
     "builds": "unfinished builds",
-    "ccache": "compiled objects",
     "sources": "source code",
     "dependencies": "what CMake downloaded",
     "headers": "ONNX Runtime headers",
@@ -34,6 +41,9 @@ AREAS = {
     "memos": "remembered answers",
     "scratch": "temporary files",
 }
+# Holds a small file for each claimed entry, with the entry's path in it.
+CLAIMS = ".edgebuild-claims"
+_WHOLE_CACHE = "the whole cache"
 
 
 @dataclass(frozen=True)
@@ -49,64 +59,132 @@ class Cache:
         return cls(Path(root).expanduser().absolute(), offline)
 
     def folder(self, area: str) -> Path:
-        """One area of the cache, such as "wheels"; made if it is missing."""
+        """One area of the cache, such as "wheels"; made if it is missing. To write there, use `entry`."""
         path = self.root / area
         path.mkdir(parents=True, exist_ok=True)
         return path
 
+    def entry(self, area: str, name: str) -> Path:
+        """A path for a file or folder that edgebuild may write, replace and later `clean`."""
+        path = self.root / area / name
+        # The order matters: another edgebuild may claim the name and write there at this moment.
+        is_taken = os.path.lexists(path)
+        if not self.is_claimed(path):
+            if is_taken and not cache_layout.may_take_over(area, name, self.root / area):
+                raise InputError(
+                    "cache-name-taken",
+                    f"edgebuild needs {path} for its cache, but did not make what is there.",
+                    "Move it away, or set EDGEBUILD_CACHE to a folder that only edgebuild uses.",
+                )
+            self._claim(path)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        return path
+
+    def compiler_cache(self) -> Path:
+        """The folder for ccache, which deletes old files in it. So a user's own `ccache` folder is not shared."""
+        shared = self.root / "ccache"
+        if self.is_claimed(shared / "edgebuild") or (shared.exists() and not self.owns_compiler_cache()):
+            folder = self.entry("ccache", "edgebuild")
+        else:
+            folder = shared
+            self._claim(folder)
+        folder.mkdir(exist_ok=True)
+        return folder
+
+    def owns_compiler_cache(self) -> bool:
+        """Whether the objects directly in `ccache` are edgebuild's."""
+        folder = self.root / "ccache"
+        if self.is_claimed(folder) or not any(folder.glob("*")):
+            return True
+        return not self.is_claimed(folder / "edgebuild") and cache_layout.is_unclaimed_compiler_cache(self.root)
+
+    def is_claimed(self, path: Path) -> bool:
+        return self._claim_file(path).exists()
+
+    def claimed(self, folder: Path) -> list[Path]:
+        """The entries in a folder that were claimed, whether or not they exist."""
+        claims = (self.root / CLAIMS).glob("[0-9a-f]*")
+        entries = []
+        for claim in claims:
+            path = self.root / os.fsdecode(claim.read_bytes())
+            if folder in path.parents and claim == self._claim_file(path):
+                entries.append(path)
+        return sorted(entries)
+
+    def release(self, path: Path) -> None:
+        """Give up the name of an entry that was removed."""
+        self._claim_file(path).unlink(missing_ok=True)
+
+    def _claim(self, path: Path) -> None:
+        write_atomically(self._claim_file(path), str(path.relative_to(self.root)))
+
+    def _claim_file(self, path: Path) -> Path:
+        return self.root / CLAIMS / fingerprint(os.path.relpath(path, self.root))
+
     @contextlib.contextmanager
     def scratch(self) -> Iterator[Path]:
         """An empty folder that is removed afterwards. It is on the cache's disk, since /tmp may be small."""
-        with tempfile.TemporaryDirectory(dir=self.folder("scratch")) as name:
+        with tempfile.TemporaryDirectory(prefix=cache_layout.SCRATCH_PREFIX, dir=self.folder("scratch")) as name:
             yield Path(name)
 
     @contextlib.contextmanager
     def lock(self, name: str) -> Iterator[None]:
         """Wait until no other edgebuild works on `name`. The kernel frees the lock of a killed process."""
-        import filelock
-
-        lock = filelock.FileLock(self.folder("locks") / f"{fingerprint(name)}.lock")
-        try:
-            lock.acquire(timeout=0)
-        except filelock.Timeout:
-            with events.step(f"Waiting for another edgebuild that works on {name}"):
-                lock.acquire()
-        try:
+        with _opened_lock(self._lock_file(name)) as descriptor:
+            _wait_for(descriptor, fcntl.LOCK_EX, f"Waiting for another edgebuild that works on {name}")
             yield
-        finally:
-            lock.release()
+
+    @contextlib.contextmanager
+    def in_use(self) -> Iterator[None]:
+        """Keep `clean` away. Any number of commands may hold this at once."""
+        with contextlib.ExitStack() as stack:
+            # A command that only looks must work with a cache that it cannot write to.
+            with contextlib.suppress(OSError):
+                descriptor = stack.enter_context(_opened_lock(self._lock_file(_WHOLE_CACHE)))
+                _wait_for(descriptor, fcntl.LOCK_SH, "Waiting for `edgebuild clean` to end")
+            yield
 
     @contextlib.contextmanager
     def exclusively(self) -> Iterator[None]:
-        """Hold every lock, or refuse at once."""
-        import filelock
-
-        with contextlib.ExitStack() as stack:
-            for path in (self.root / "locks").glob("*.lock"):
-                try:
-                    stack.enter_context(filelock.FileLock(path, timeout=0))
-                except filelock.Timeout as cause:
-                    raise RefusalError(
-                        "cache-busy", f"Another edgebuild is working in {self.root}.", "Wait for it to end."
-                    ) from cause
+        """Keep all other commands away, or refuse at once if one is running."""
+        with _opened_lock(self._lock_file(_WHOLE_CACHE)) as whole_cache:
+            self._lock_or_refuse(whole_cache)
+            # The first release takes only the locks of its entries.
+            for path in self.folder("locks").glob(f"{'[0-9a-f]' * 16}.lock"):
+                if path != self._lock_file(_WHOLE_CACHE):
+                    with _opened_lock(path) as descriptor:
+                        self._lock_or_refuse(descriptor)
             yield
 
+    def _lock_or_refuse(self, descriptor: int) -> None:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError as cause:
+            message = f"Another edgebuild is working in {self.root}."
+            raise RefusalError("cache-busy", message, "Wait for it to end.") from cause
+
+    def _lock_file(self, name: str) -> Path:
+        return self.folder("locks") / f"{fingerprint(name)}.lock"
+
     def remember(self, question: object, kind: type[_Answer], find_out: Callable[[], _Answer]) -> _Answer:
-        """The answer of an earlier run to the same question, unless it is missing or damaged."""
-        memo = self.root / "memos" / fingerprint([__version__, question])
-        with contextlib.suppress(OSError, msgspec.DecodeError):
-            checksum, _, content = memo.read_bytes().partition(b"\n")
-            if checksum == b"%x" % zlib.crc32(content):
-                return msgspec.json.decode(content, type=kind)
-        answer = find_out()
-        with contextlib.suppress(OSError):
-            content = msgspec.json.encode(answer)
-            write_atomically(memo, b"%x\n%s" % (zlib.crc32(content), content))
-        return answer
+        """The answer that the same code gave to the same question before, unless it is missing or damaged."""
+        return self._memo([code_fingerprint(), question], kind, find_out)
 
     def hashes(self, paths: Sequence[Path]) -> list[str]:
         """The SHA-256 of each file. They are read again only when one of them was touched."""
-        return self.remember(["sha256", *map(stamp, paths)], list[str], lambda: [sha256_of(path) for path in paths])
+        return self._memo(["sha256", *map(stamp, paths)], list[str], lambda: [sha256_of(path) for path in paths])
+
+    def _memo(self, key: object, kind: type[_Answer], find_out: Callable[[], _Answer]) -> _Answer:
+        memo = self.root / "memos" / fingerprint(key)
+        with contextlib.suppress(OSError, msgspec.DecodeError):
+            checksum, _, content = memo.read_bytes().partition(b"\n")
+            if checksum == b"%x" % zlib.crc32(content):
+                return decode_json(content, kind)
+        answer = find_out()
+        with contextlib.suppress(OSError, InputError):
+            content = encode_json(answer)
+            write_atomically(memo, b"%x\n%s" % (zlib.crc32(content), content))
+        return answer
 
     def require_network(self, what: str) -> None:
         if self.offline:
@@ -117,12 +195,39 @@ class Cache:
             )
 
 
+@contextlib.contextmanager
+def _opened_lock(path: Path) -> Iterator[int]:
+    # NFS locks only a file that is open for writing, but one that `sudo edgebuild` made can only be read.
+    is_read_only = path.exists() and not os.access(path, os.W_OK)
+    descriptor = os.open(path, os.O_RDONLY if is_read_only else os.O_RDWR | os.O_CREAT, 0o666)
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)
+
+
+def _wait_for(descriptor: int, kind: int, title: str) -> None:
+    try:
+        fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
+    except BlockingIOError:
+        with events.step(title):
+            fcntl.flock(descriptor, kind)
+
+
 def fingerprint(value: object) -> str:
     """A short, stable name for any data."""
-    return hashlib.sha256(msgspec.json.encode(value, enc_hook=str, order="deterministic")).hexdigest()[:16]
+    return hashlib.sha256(encode_json(value, order="deterministic")).hexdigest()[:16]
 
 
-def stamp(path: Path) -> tuple[str, int, int, int, int]:
+class Stamp(NamedTuple):
+    path: str
+    inode: int
+    size: int
+    modified: int
+    changed: int
+
+
+def stamp(path: Path) -> Stamp:
     """Changes whenever the file does: unlike the time of modification, the time of change cannot be set back."""
     status = path.stat()
-    return ascii(str(path)), status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+    return Stamp(ascii(str(path)), status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)

@@ -2,21 +2,21 @@
 
 import codecs
 import contextlib
-import glob
+import errno
 import hashlib
 import os
+import re
 import shutil
+import tempfile
+import threading
 from collections.abc import Iterator
 from pathlib import Path
 
 from edgebuild.errors import InputError
 
-_BYTE_ORDER_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+# What `replacing` writes to. Only a killed process leaves one.
+DRAFT = re.compile(r"\.(?P<name>.+)\.(?P<writer>\d+)\.draft")
+_TEXT_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
 
 
 def sha256_of(path: Path) -> str:
@@ -37,8 +37,20 @@ def human_size(size: float) -> str:
 
 def free_bytes(path: Path) -> int:
     """Free space where `path` is, or would be made."""
-    existing = next(folder for folder in (path.absolute(), *path.absolute().parents) if folder.exists())
-    return shutil.disk_usage(existing).free
+    path = path.absolute()
+    while not path.exists():
+        path = path.parent
+    return shutil.disk_usage(path).free
+
+
+def size_of(path: Path) -> int:
+    """The bytes of a file, or of all files in a folder. Links are not followed."""
+    try:
+        if path.is_dir() and not path.is_symlink():
+            return sum(size_of(inner) for inner in path.iterdir())
+        return path.lstat().st_size
+    except (FileNotFoundError, PermissionError):
+        return 0
 
 
 def remove(path: Path) -> None:
@@ -59,29 +71,71 @@ def flush_to_disk(path: Path) -> None:
 
 
 @contextlib.contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Yield a name to make a file or folder under. It becomes `path` only if the block succeeds."""
+def replacing(path: Path, *, own_folder: bool = False) -> Iterator[Path]:
+    """Yield a name to make a file or folder under. It becomes `path` only if the block succeeds.
+
+    A link, device or pipe at `path` is written through. A folder with content is replaced only if the caller knows
+    it to be edgebuild's `own_folder`.
+    """
+    if is_stream(path) and not own_folder:
+        with tempfile.TemporaryDirectory() as scratch:
+            yield Path(scratch, path.name)
+            with Path(scratch, path.name).open("rb") as content, path.open("ab") as stream:
+                shutil.copyfileobj(content, stream)
+        return
+    if path.is_symlink() and not own_folder:
+        path = _end_of(path)
+    if path.is_dir() and not own_folder and any(path.iterdir()):
+        raise _folder_in_the_way(path)
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{path.name}.{os.getpid()}.draft")
-    for stale in path.parent.glob(f".{glob.escape(path.name)}.*.draft"):
-        # A killed process leaves its draft, which can be large.
-        if stale == draft or not Path("/proc", stale.suffixes[-2][1:]).exists():
-            with contextlib.suppress(OSError):
-                remove(stale)
+    # Linux numbers threads as it does processes, so /proc shows whether a draft's writer still runs.
+    draft = path.with_name(f".{path.name}.{threading.get_native_id()}.draft")
+    _remove_abandoned_drafts(path)
+    remove(draft)
     try:
         yield draft
-        if draft.is_dir():
-            remove(path)
-        elif not draft.is_symlink():
+        if draft.is_file():
             flush_to_disk(draft)
+        if own_folder:
+            remove(path)
+        elif path.is_dir() and not draft.is_dir():
+            raise _folder_in_the_way(path)
         draft.replace(path)
     finally:
         remove(draft)
 
 
+def is_stream(path: Path) -> bool:
+    """Whether `path` is a device or a pipe, or a name such as /dev/stdout for a file that is open already."""
+    if not path.exists() or path.is_dir():
+        return False
+    return not path.is_file() or re.fullmatch(r"/dev|/proc/\d+/fd", os.path.realpath(path.parent)) is not None
+
+
+def _end_of(link: Path) -> Path:
+    end = Path(os.path.realpath(link))
+    if end.is_symlink():
+        raise OSError(errno.ELOOP, os.strerror(errno.ELOOP), str(link))
+    return end
+
+
+def _folder_in_the_way(path: Path) -> InputError:
+    return InputError("output-in-use", f"{path} is a folder, which an output never replaces.", "Give another name.")
+
+
+def _remove_abandoned_drafts(path: Path) -> None:
+    for other in path.parent.glob(".*.draft"):
+        draft = DRAFT.fullmatch(other.name)
+        if draft and draft["name"] == path.name and not Path("/proc", draft["writer"]).exists():
+            with contextlib.suppress(OSError):
+                remove(other)
+
+
 def write_atomically(path: Path, content: bytes | str) -> None:
+    if isinstance(content, str):
+        content = content.encode(errors="surrogateescape")
     with replacing(path) as draft:
-        draft.write_bytes(content.encode() if isinstance(content, str) else content)
+        draft.write_bytes(content)
 
 
 def read_limited(path: Path, limit: int, what: str) -> bytes:
@@ -102,6 +156,14 @@ def read_limited(path: Path, limit: int, what: str) -> bytes:
             "Check that it is the right file.",
         )
     return content
+
+
+_BYTE_ORDER_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
 
 
 def decode_text(content: bytes) -> str:

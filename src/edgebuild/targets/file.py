@@ -10,6 +10,9 @@ from edgebuild.system import documents
 from edgebuild.targets.named import named_target
 from edgebuild.targets.target import FORMAT, Target
 
+# The planner tries every toolkit with every compiler.
+MOST_TOOLKITS = MOST_COMPILERS = 16
+
 _NAME = re.compile(r"[A-Za-z0-9][\w.+-]{0,99}", re.ASCII)
 _VERSION = re.compile(r"\d{1,9}(\.\d{1,9})*", re.ASCII)
 _PUBLIC_FOLDERS = ("/usr/", "/bin/")
@@ -23,16 +26,23 @@ def load_target(name_or_file: str) -> Target:
 
 
 def checked(target: Target, path: Path) -> Target:
-    """The target, if its name is safe as a folder's and its versions can be compared."""
-    versions = [target.l4t, target.jetpack, target.cuda, target.cudnn, target.glibc, target.glibcxx, target.python]
-    versions += [toolkit.version for toolkit in target.toolkits] + [gcc.version for gcc in target.compilers]
-    wrong = [version for version in versions if version is not None and not _VERSION.fullmatch(version)]
-    if wrong or not _NAME.fullmatch(target.name):
+    """The target, if its name is safe as a folder's, its versions can be compared, and it is within the limits."""
+    if len(target.toolkits) > MOST_TOOLKITS or len(target.compilers) > MOST_COMPILERS:
         raise InputError(
-            "file-invalid",
-            f"{path} has the {f'version {wrong[0]!r}' if wrong else f'target name {target.name!r}'}.",
-            "Write versions as numbers with dots, and names with letters, digits, dots and dashes.",
+            "file-too-large",
+            f"{path} lists {len(target.toolkits)} CUDA toolkits and {len(target.compilers)} compilers.\n"
+            f"The limits for a target are {MOST_TOOLKITS} and {MOST_COMPILERS}.",
+            "Remove those that the build should not use.",
         )
+    fix = "Write versions as numbers with dots, and names with letters, digits, dots and dashes."
+    versions = [target.l4t, target.jetpack, target.cuda, target.cudnn, target.glibc, target.glibcxx, target.python]
+    versions += [toolkit.version for toolkit in target.toolkits]
+    versions += [gcc.version for gcc in target.compilers]
+    for version in versions:
+        if version is not None and not _VERSION.fullmatch(version):
+            raise InputError("file-invalid", f"{path} has the version {version!r}.", fix)
+    if not _NAME.fullmatch(target.name):
+        raise InputError("file-invalid", f"{path} has the target name {target.name!r}.", fix)
     return target
 
 

@@ -1,11 +1,9 @@
 """Asking the CUDA driver itself, since a build flag or a file says nothing about a GPU."""
 
-from edgebuild.system import process
-from edgebuild.system.resources import guest_script
-from edgebuild.targets.interpreter import Interpreter
+from edgebuild.targets.interpreter import Interpreter, run_guest
 
 
 def visible_sm(interpreter: Interpreter) -> int | None:
     """The SM of the GPU that this interpreter would use, or None if it sees none."""
-    answer = process.run([interpreter.executable, guest_script("describe_gpu.py")], timeout=60).stdout.split()
+    answer = run_guest(interpreter.executable, "describe_gpu.py", timeout=60).stdout.split()
     return int(answer[-1]) if answer and answer[-1].isdecimal() else None

@@ -9,6 +9,7 @@ import msgspec
 
 from edgebuild.errors import InputError
 from edgebuild.system import process
+from edgebuild.system.documents import decode_json
 from edgebuild.system.resources import guest_script
 
 BOOTSTRAP_MARKER = ".edgebuild-bootstrap"
@@ -48,25 +49,52 @@ class Interpreter(msgspec.Struct, frozen=True):
 
 def find_interpreter(python: str | None = None) -> Interpreter:
     """Describe `--python`: a path, a name on PATH, or an environment's folder. By default, the user's own."""
-    name = str(Path(python).expanduser()) if python and python.startswith("~") else python or _default_python()
+    name = python or _default_python()
+    if name.startswith("~"):
+        name = str(Path(name).expanduser())
     program = shutil.which(Path(name, "bin", "python") if Path(name).is_dir() else name)
     if not program:
         raise InputError("python-missing", f"There is no Python at {name}.", "Give --python the path of one.")
-    result = process.run([Path(program).absolute(), guest_script("describe_python.py")], timeout=120)
+    result = run_guest(Path(program).absolute(), "describe_python.py", timeout=120)
+    # Only the last line is ours: a sitecustomize may print too.
+    answer = result.stdout.rstrip().rpartition("\n")[2]
     try:
-        # Only the last line is ours: a sitecustomize may print too.
-        return msgspec.json.decode(result.stdout.rstrip().rpartition("\n")[2], type=Interpreter)
+        interpreter = decode_json(answer, Interpreter)
     except msgspec.DecodeError as cause:
         raise InputError(
             "python-unusable",
             f"{program} does not run as Python 3.\n{result.complaint}",
             "Give --python a working CPython 3.8 or newer.",
         ) from cause
+    _require_utf8(interpreter.executable)
+    _require_utf8(os.path.realpath(interpreter.scheme.platlib))
+    return interpreter
+
+
+def run_guest(python: process.Argument, script: str, *, timeout: float) -> process.Result:
+    """Run a script that only looks: it writes no bytecode, and imports nothing from the current folder.
+
+    `export PYTHONPATH=$PYTHONPATH:/more` leaves an empty entry, which Python takes for the current folder.
+    """
+    entries = os.environ.get("PYTHONPATH", "").split(os.pathsep)
+    search_path = os.pathsep.join(entry for entry in entries if Path(entry).is_absolute())
+    return process.run([python, "-B", guest_script(script)], env={"PYTHONPATH": search_path or None}, timeout=timeout)
+
+
+def _require_utf8(path: str) -> None:
+    """An environment's path is written into pyvenv.cfg, scripts and CMake files, which are all UTF-8."""
+    readable = os.fsencode(path).decode(errors="backslashreplace")
+    if readable != os.fsencode(path).decode(errors="surrogateescape"):
+        raise InputError(
+            "flag-invalid",
+            f"The environment's path {readable} is not valid UTF-8.",
+            "Rename its folder, or use another environment.",
+        )
 
 
 def _default_python() -> str:
     """The active venv or conda environment, else PATH's python3; never the one that bootstrap.sh made for edgebuild."""
-    prefixes = [Path(value) for name in ("VIRTUAL_ENV", "CONDA_PREFIX") if (value := os.environ.get(name))]
-    folders = [*(prefix / "bin" for prefix in prefixes), *map(Path, os.get_exec_path())]
+    folders = [Path(os.environ[name], "bin") for name in ("VIRTUAL_ENV", "CONDA_PREFIX") if os.environ.get(name)]
+    folders += [Path(folder) for folder in os.get_exec_path()]
     usable = os.pathsep.join(str(folder) for folder in folders if not (folder.parent / BOOTSTRAP_MARKER).exists())
     return shutil.which("python3", path=usable) or sys.executable

@@ -109,7 +109,7 @@ def _lay_out(files: layout.Layout, folder: Path, root: Sysroot, cache: Cache) ->
     folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     with cache.lock(folder.name):
         if not layout.is_written(files, folder):
-            with replacing(folder) as draft:
+            with replacing(folder, own_folder=True) as draft:
                 layout.write(files, draft)
         link = folder / layout.ROOT
         # The same root may have moved since.
