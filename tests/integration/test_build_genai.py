@@ -104,7 +104,7 @@ def test_from_a_wheel_and_github_to_a_proven_install_then_offline_and_back(tmp_p
     assert call(python, "-B", "-c", "import stand_in; print(stand_in.api_version())", cwd=compiled) == "24\n"
     record = json.loads(Path(run.json["wheel"]["record"]).read_text())
     assert record["spec"]["source"]["commit"] == commit
-    assert set(record["headers"]) == {"onnxruntime_c_api.h", "onnxruntime_ep_c_api.h"}
+    assert set(record["headers"]) == {"onnxruntime_c_api.h", "onnxruntime_ep_c_api.h", "onnxruntime_float16.h"}
     assert f"libonnxruntime.so.{ORT}" in record["runtime"]["libraries"]
 
     again = edgebuild("build", *flags, "--offline")

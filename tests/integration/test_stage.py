@@ -16,7 +16,7 @@ from tests.support.cli import edgebuild
 from tests.support.github import HEADER_FOLDER
 from tests.support.parts import call, make_venv, need, ort_headers, python, shared_venv, wheel
 
-HEADERS = ["onnxruntime_c_api.h", "onnxruntime_ep_c_api.h"]
+HEADERS = ["onnxruntime_c_api.h", "onnxruntime_ep_c_api.h", "onnxruntime_float16.h"]
 WEB_PAGE = b"\n\n<!DOCTYPE html>\n<html><body>#define ORT_API_VERSION 24</body></html>"
 USER = """
 #include <onnxruntime_c_api.h>
@@ -86,7 +86,7 @@ def test_staging_again_replaces_only_onnxruntimes_files(tmp_path):
     edgebuild("stage", "--ort", ort_folder(), "--offline")
     Path("ort/lib/mine.txt").touch()
     edgebuild("stage", "--ort", ort_wheel("1.22.0"), "--ort-headers", ort_headers("1.22.0"))
-    assert list(snapshot(tmp_path / "ort/include")) == ["onnxruntime_c_api.h"]
+    assert sorted(snapshot(tmp_path / "ort/include")) == ["onnxruntime_c_api.h", "onnxruntime_float16.h"]
     assert Path("ort/lib/libonnxruntime.so").resolve().name == "libonnxruntime.so.1.22.0"
     assert not Path(f"ort/lib/libonnxruntime.so.{ORT}").exists()
     assert Path("ort/lib/mine.txt").exists()

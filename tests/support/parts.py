@@ -88,14 +88,19 @@ def shared_venv(*requirements, version=OWN_PYTHON, deps=True):
 
 
 def ort_headers(version):
-    """The real headers of an ORT release, from conda-forge."""
+    """The folder with the real headers of an ORT release."""
+    return next(ort_prefix(version).rglob("onnxruntime_c_api.h")).parent
+
+
+def ort_prefix(version):
+    """conda-forge's package of an ORT release, installed."""
 
     def make(folder):
         create = [need("micromamba"), "create", "-qy", "--no-deps", "--override-channels", "-c", "conda-forge"]
         environment = {**os.environ, "CONDA_OVERRIDE_CUDA": "12.9"}
         call(*create, "-p", folder / "env", f"onnxruntime-cpp={version}", env=environment)
 
-    return next(kept(f"headers-{version}", make).rglob("onnxruntime_c_api.h")).parent
+    return kept(f"headers-{version}", make) / "env"
 
 
 def cuda_home():

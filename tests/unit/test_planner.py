@@ -162,6 +162,8 @@ def test_the_canary_rehearses_with_the_demands_of_the_long_build():
     assert canary.toolchain == genai.toolchain
     assert canary.user_defines == {
         "CANARY_CXX_STANDARD": "17",
+        "CANARY_MODULE_LTO": "ON",
+        "CANARY_ORT_HEADERS": "onnxruntime_c_api.h;onnxruntime_float16.h",
         "CANARY_CUDA_HEADERS": "cub/cub.cuh;curand_kernel.h",
         "CANARY_CUDA_LIBRARIES": "cublasLt;cublas;curand;cufft;cudart",
         "CMAKE_CXX_FLAGS": "-g",

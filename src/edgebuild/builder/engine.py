@@ -20,9 +20,9 @@ from edgebuild.builder.packaging_env import make_venv, packaging_wheels
 from edgebuild.builder.record import Record, load_record, record_path
 from edgebuild.builder.workspace import Workspace, workspaces_folder
 from edgebuild.errors import CompileError, InputError, file_errors_as
-from edgebuild.ort.headers import Headers
+from edgebuild.ort.header_text import Headers
 from edgebuild.ort.runtime import Runtime
-from edgebuild.ort.stage import stage, stage_headers_only
+from edgebuild.ort.stage import fill_home, fill_home_with_headers
 from edgebuild.packages.wheelhouse import Wheelhouse
 from edgebuild.plan.plan import BuildSpec
 from edgebuild.system import documents, trees
@@ -45,9 +45,9 @@ class OrtInput:
     def stage(self, home: Path) -> None:
         remove(home)
         if self.runtime:
-            stage(self.runtime, self.headers, home, as_links=True)
+            fill_home(home, self.runtime, self.headers, as_links=True)
         else:
-            stage_headers_only(self.headers, home)
+            fill_home_with_headers(home, self.headers)
 
 
 @dataclass(frozen=True)

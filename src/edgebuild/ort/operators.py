@@ -72,5 +72,5 @@ def installed_operators(interpreter: Interpreter, cache: Cache) -> Operators | N
 
 
 def ask_for_operators(python: process.Argument) -> Operators:
-    result = process.run([python, guest_script("describe_operators.py")], timeout=300)
+    result = process.run([python, "-B", guest_script("describe_operators.py")], timeout=300)
     return msgspec.json.decode(result.stdout.rstrip().rpartition("\n")[2], type=Operators)

@@ -5,7 +5,7 @@ from typing import Literal
 import msgspec
 
 from edgebuild.ort.runtime import Runtime
-from edgebuild.recipe.format import Driver, Evidence, Name, Replacement, Unity
+from edgebuild.recipe.format import Driver, Evidence, HeaderName, Name, Replacement, Unity
 from edgebuild.recipe.published import Published
 from edgebuild.targets.target import Compiler, Target, Toolkit
 
@@ -53,6 +53,7 @@ class BuildSpec(_Data, frozen=True, kw_only=True):
     driver: Driver
     onnxruntime: str
     oldest_api: int = 0  # the oldest ORT header that will do
+    ort_headers: tuple[HeaderName, ...] = ()  # the ORT headers that it includes
     headers: str = ""  # where an ORT's own source has its headers
     arguments: tuple[str, ...] = ()
     defines: dict[str, str] = {}

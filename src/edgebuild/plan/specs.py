@@ -8,11 +8,13 @@ from packaging.specifiers import SpecifierSet
 from edgebuild.errors import RefusalError
 from edgebuild.plan.compilers import choose_compilers
 from edgebuild.plan.obstacles import ort_recipe
-from edgebuild.plan.plan import BuildSpec, Source, Toolchain
+from edgebuild.plan.plan import BuildSpec, Plan, Source, Toolchain
 from edgebuild.plan.request import Checkout, Request
 from edgebuild.plan.stacks import Stack
-from edgebuild.recipe.format import Recipe, Release, Settings
+from edgebuild.recipe.format import DEFAULT_ORT_HEADERS, Recipe, Release, Settings
 from edgebuild.system.versions import release_numbers, satisfies
+
+_LTO = "CMAKE_INTERPROCEDURAL_OPTIMIZATION"
 
 
 def specs_for(request: Request, stack: Stack) -> Iterator[BuildSpec]:
@@ -73,6 +75,7 @@ def _spec(recipe: Recipe, checkout: Checkout, toolchain: Toolchain, onnxruntime:
         driver=recipe.driver,
         onnxruntime=onnxruntime,
         oldest_api=_oldest_api(recipe, release),
+        ort_headers=recipe.ort_headers,
         headers=recipe.headers,
         arguments=tuple(_arguments(recipe, checkout, cuda)),
         defines={name: value for entry in settings for name, value in entry.defines.items()},
@@ -105,19 +108,51 @@ def _oldest_api(recipe: Recipe, release: Release) -> int:
 
 
 def _rehearsal(canary: Recipe, long_build: BuildSpec, settings: list[Settings]) -> BuildSpec:
-    """The canary with the long build's toolchain, C++ standard, CUDA headers and libraries."""
-    standards = [entry.cxx_standard for entry in settings if entry.cxx_standard]
-    demands = {
-        "CANARY_CXX_STANDARD": str(standards[-1]) if standards else "",
-        "CANARY_CUDA_HEADERS": ";".join(header for entry in settings for header in entry.cuda_headers),
-        "CANARY_CUDA_LIBRARIES": ";".join(library for entry in settings for library in entry.cuda_libraries),
-    }
-    # A user's own compiler and linker flags can be what makes a build work, or fail.
-    flags = {name: value for name, value in long_build.user_defines.items() if name.startswith("CMAKE_")}
+    """The canary with the long build's toolchain, and with all that the long build demands of it."""
     checkout = checkout_of(canary, canary.newest_first()[0])
     return structs.replace(
         _spec(canary, checkout, long_build.toolchain, long_build.onnxruntime),
-        user_defines={name: value for name, value in demands.items() if value} | flags,
+        user_defines=_canary_defines(long_build, settings),
         user_environment=long_build.user_environment,
         rehearses=long_build.name,
     )
+
+
+def _canary_defines(long_build: BuildSpec, settings: list[Settings]) -> dict[str, str]:
+    lists = {"CANARY_ORT_HEADERS": list(long_build.ort_headers)}
+    defines = {}
+    for entry in settings:
+        lists.setdefault("CANARY_CUDA_HEADERS", []).extend(entry.cuda_headers)
+        lists.setdefault("CANARY_CUDA_LIBRARIES", []).extend(entry.cuda_libraries)
+        lists.setdefault("CANARY_MODULE_CUDA_LIBRARIES", []).extend(entry.module_cuda_libraries)
+        if entry.cxx_standard:
+            defines["CANARY_CXX_STANDARD"] = str(entry.cxx_standard)
+        if entry.module_lto:
+            defines["CANARY_MODULE_LTO"] = "ON"
+    defines |= {name: ";".join(items) for name, items in lists.items() if items}
+    if _LTO in long_build.defines:
+        defines[_LTO] = long_build.defines[_LTO]
+    # A user's own compiler and linker flags can be what makes a build work, or fail.
+    return defines | {name: value for name, value in long_build.user_defines.items() if name.startswith("CMAKE_")}
+
+
+def completed_plan(plan: Plan, genai: Recipe) -> Plan:
+    """Add what a plan lacks that was saved before specs named their headers. No value in it changes."""
+    old = next((spec for spec in plan.products if spec.makes == "genai" and not spec.ort_headers), None)
+    if old is None:
+        return plan
+    settings = genai.settings_for(old.version, cuda=bool(old.toolchain.toolkit))
+    defines = dict(old.defines)
+    for entry in settings:
+        if _LTO in entry.defines:
+            defines.setdefault(_LTO, entry.defines[_LTO])
+    completed = structs.replace(old, ort_headers=DEFAULT_ORT_HEADERS, defines=defines)
+    specs = []
+    for spec in plan.specs:
+        if spec is old:
+            specs.append(completed)
+        elif spec.rehearses == old.name:
+            specs.append(structs.replace(spec, user_defines=_canary_defines(completed, settings) | spec.user_defines))
+        else:
+            specs.append(spec)
+    return structs.replace(plan, specs=tuple(specs))

@@ -21,6 +21,10 @@ Evidence = Literal["probed", "run", "read", "reported", "inferred"]
 Commit = Annotated[str, msgspec.Meta(pattern="^[0-9a-f]{40}$")]
 Name = Annotated[str, msgspec.Meta(pattern=r"^[A-Za-z0-9][\w.+-]*$")]
 Size = Annotated[int, msgspec.Meta(gt=0)]
+HeaderName = Annotated[str, msgspec.Meta(pattern=r"^[\w-]+\.(h|inc)$")]
+
+# For recipes and plans that were written before they could name headers. Every genai build needs these.
+DEFAULT_ORT_HEADERS = ("onnxruntime_c_api.h", "onnxruntime_float16.h")
 
 
 class _Table(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -33,10 +37,18 @@ class Unity(_Table, frozen=True):
     batch: Size = 12
 
 
+class Tested(_Table, frozen=True):
+    """A CUDA major version and an architecture with which a release was built and self-tested."""
+
+    cuda: int
+    arch: str
+
+
 class Release(_Table, frozen=True):
     version: str
     commit: Commit | None = None
     evidence: Evidence = "read"
+    tested: tuple[Tested, ...] = ()
     unity: Unity | None = None
 
     def __post_init__(self) -> None:
@@ -85,6 +97,8 @@ class Settings(_Table, frozen=True):
     cxx_standard: int | None = None
     cuda_headers: tuple[str, ...] = ()
     cuda_libraries: tuple[str, ...] = ()
+    module_cuda_libraries: tuple[str, ...] = ()
+    module_lto: bool = False
 
     def __post_init__(self) -> None:
         SpecifierSet(self.releases)
@@ -126,6 +140,7 @@ class Recipe(_Table, frozen=True):
     repository: str = ""
     folder: str = ""
     headers: str = ""
+    ort_headers: tuple[HeaderName, ...] = DEFAULT_ORT_HEADERS
     cross: bool = False
     duration: str = ""
     requires: tuple[str, ...] = ()

@@ -15,6 +15,8 @@ from edgebuild.ort.locate import find_runtime
 from edgebuild.ort.runtime import Runtime
 from edgebuild.plan.jobs import choose_jobs
 from edgebuild.plan.plan import FORMAT, Plan, Toolchain
+from edgebuild.plan.specs import completed_plan
+from edgebuild.recipe.load import GENAI, load_recipe
 from edgebuild.system import documents
 from edgebuild.system.cache import Cache
 from edgebuild.system.versions import satisfies
@@ -36,7 +38,7 @@ def load_plan(path: Path, options: BuildOptions) -> Plan:
         )
     plan = documents.load(path, Plan, "plan", newest_format=FORMAT)
     checked(plan.target, path)
-    return plan
+    return completed_plan(plan, load_recipe(GENAI))
 
 
 def as_planned(options: BuildOptions, plan: Plan) -> BuildOptions:

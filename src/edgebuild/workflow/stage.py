@@ -4,11 +4,13 @@ from pathlib import Path
 
 from edgebuild import events
 from edgebuild.errors import InputError, RefusalError
-from edgebuild.ort.headers import api_version, find_headers
+from edgebuild.ort.header_text import api_version
+from edgebuild.ort.headers import find_headers
 from edgebuild.ort.locate import find_runtime, installed_runtime
 from edgebuild.ort.runtime import Runtime
-from edgebuild.ort.stage import require_library, stage
+from edgebuild.ort.stage import require_library, update_home
 from edgebuild.plan.obstacles import rival_orts
+from edgebuild.recipe.load import GENAI, load_recipe
 from edgebuild.system.cache import Cache
 from edgebuild.targets.distributions import installed_distributions
 from edgebuild.workflow.install import whole_interpreter
@@ -21,9 +23,9 @@ def make_ort_home(
     if runtime is None or runtime.kind == "version":
         raise InputError("ort-not-found", f"--ort {ort} is only a version.", "Give it a wheel, a tarball or a folder.")
     require_library(runtime)
-    found = find_headers(runtime, cache, headers, force=force)
+    found = find_headers(runtime, load_recipe(GENAI).ort_headers, cache, choice=headers, force=force)
     with cache.lock(str(home)):
-        stage(runtime, found, home)
+        update_home(home, runtime, found)
     events.publish("onnxruntime", runtime)
     events.publish("stage", {"path": home, "headers": sorted(found), "api_version": api_version(found)})
     return runtime

@@ -19,7 +19,8 @@ from edgebuild.builder.workspace import workspaces_folder
 from edgebuild.errors import CompileError, InputError, file_errors_as
 from edgebuild.findings import error
 from edgebuild.options import BuildOptions, WheelOptions
-from edgebuild.ort.headers import find_headers, read_headers
+from edgebuild.ort.header_text import read_headers
+from edgebuild.ort.headers import find_headers
 from edgebuild.ort.locate import find_runtime
 from edgebuild.ort.stage import require_library
 from edgebuild.packages.wheelhouse import Wheelhouse
@@ -123,12 +124,16 @@ class Workshop:
         wheel = next((wheel for wheel in wheels if wheel.name in ORT_DISTRIBUTIONS), None)
         runtime = self.plan.runtime or (find_runtime(str(wheel.path), None, self.cache) if wheel else None)
         if compiled := next((other for other in self.plan.products if other.makes == "onnxruntime"), None):
-            return OrtInput(runtime, read_headers(source.folder_of(compiled.source, self.cache) / compiled.headers))
+            folder = source.folder_of(compiled.source, self.cache) / compiled.headers
+            return OrtInput(runtime, read_headers(folder, spec.ort_headers))
         if runtime is None:
             raise InputError("file-invalid", "The plan names no ONNX Runtime.", "Make it again with `edgebuild plan`.")
         require_library(runtime)
         choice, force = self.options.ort_headers or self.plan.ort_headers, self.options.force
-        return OrtInput(runtime, find_headers(runtime, self.cache, choice, oldest_api=spec.oldest_api, force=force))
+        headers = find_headers(
+            runtime, spec.ort_headers, self.cache, choice=choice, oldest_api=spec.oldest_api, force=force
+        )
+        return OrtInput(runtime, headers)
 
     def _rehearse_and_build(self, spec: BuildSpec, ort: OrtInput) -> tuple[Built, Tally]:
         from edgebuild.workflow.rehearsal import prove_rehearsal

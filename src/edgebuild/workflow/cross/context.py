@@ -10,7 +10,8 @@ from msgspec import structs
 import edgebuild
 from edgebuild.builder.dependencies import source_folders
 from edgebuild.options import CrossOptions
-from edgebuild.ort.headers import find_headers, write_headers
+from edgebuild.ort.header_text import write_headers
+from edgebuild.ort.headers import find_headers
 from edgebuild.ort.locate import library_files
 from edgebuild.ort.runtime import Runtime
 from edgebuild.plan.plan import BuildSpec, Plan
@@ -46,7 +47,8 @@ def copy_inputs(context: Path, plan: Plan, options: CrossOptions, cache: Cache) 
     if plan.runtime or options.ort_headers:
         ort = plan.runtime or Runtime(kind="version", version=plan.onnxruntime)
         oldest = max((spec.oldest_api for spec in specs), default=0)
-        headers = find_headers(ort, cache, options.ort_headers, oldest_api=oldest, force=options.force)
+        names = [name for spec in specs for name in spec.ort_headers]
+        headers = find_headers(ort, names, cache, choice=options.ort_headers, oldest_api=oldest, force=options.force)
         write_headers(headers, context / _HEADERS)
         flags += ["--ort-headers", str(_MOUNTED_AT / _HEADERS)]
     return [*flags, *(["--jobs", str(options.jobs)] if options.jobs else []), *["--force"] * options.force]
