@@ -23,6 +23,7 @@ def isolated(tmp_path, monkeypatch):
             monkeypatch.delenv(name)
     monkeypatch.setenv("EDGEBUILD_CACHE", str(tmp_path / "cache"))
     monkeypatch.setenv("EDGEBUILD_GITHUB", "http://127.0.0.1:9")
+    monkeypatch.delenv("COLUMNS", raising=False)
     monkeypatch.chdir(tmp_path)
 
 

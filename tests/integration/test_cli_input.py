@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.cli import EDGEBUILD
+from tests.support.cli import EDGEBUILD, edgebuild
 
 PROJECT = Path(__file__).parents[2]
 BOOTSTRAPPED = [sys.executable, "-I", str(PROJECT / "tasks.py")]  # the last line of bootstrap.sh
@@ -112,3 +112,27 @@ def test_bootstraps_tasks_import_nothing_from_the_current_folder():
     for name in ("invoke", "rich", "edgebuild"):
         Path(f"{name}.py").write_text("raise SystemExit(99)")
     assert start(BOOTSTRAPPED, *SHOW_CACHE).returncode == 0
+
+
+@pytest.mark.parametrize("flags", [(), ("--json",), ("--verbose",)])
+def test_no_password_is_printed(flags):
+    secrets = ("--ort-index", "http://me:SECRET@127.0.0.1:9/simple", "--define", "API_TOKEN=SECRET")
+    done = start(EDGEBUILD, "plan", "--target", "orin-jp6.2", "--offline", *secrets, *flags)
+    assert "127.0.0.1:9/simple" in done.stdout + done.stderr
+    assert "SECRET" not in done.stdout + done.stderr
+
+
+def test_a_name_that_is_not_utf8_is_spelt_out_and_reads_back(tmp_path):
+    cache = tmp_path / os.fsdecode(b"caf\xe9")
+    env = {"EDGEBUILD_CACHE": cache}
+    edgebuild("doctor", env=env)
+    assert "caf\\udce9" in edgebuild(*SHOW_CACHE, env=env, json=False).stdout
+    assert {Path(area["path"]).parent for area in edgebuild(*SHOW_CACHE, env=env).json["cache"]} == {cache}
+
+
+def test_a_plan_fits_80_columns_with_every_word_whole():
+    plan = ("plan", "--target", "orin-jp6.2", "--model", "phi-3-vision")
+    wide, narrow = edgebuild(*plan, json=False), edgebuild(*plan, json=False, env={"COLUMNS": 80})
+    assert max(map(len, wide.stdout.splitlines())) > 80
+    assert max(map(len, (narrow.stdout + narrow.stderr).splitlines())) <= 80
+    assert (narrow.stdout + narrow.stderr).split() == (wide.stdout + wide.stderr).split()

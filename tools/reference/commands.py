@@ -31,6 +31,7 @@ up to 1 MiB.
 | --- | --- |
 | `EDGEBUILD_CACHE` | The cache folder. Default: `~/.cache/edgebuild`. |
 | `EDGEBUILD_GITHUB` | A mirror of GitHub, for sources and headers. |
+| `COLUMNS` | The width to wrap text at. Default: the terminal's; a pipe gets whole lines. |
 | `HF_ENDPOINT`, `HF_TOKEN` | A mirror of the Hugging Face Hub, and a token. |
 | `HTTPS_PROXY`, pip's settings | They apply to downloads, as they do elsewhere. |
 

@@ -36,31 +36,42 @@ class Outcome:
     rows: Sequence[Sequence[str]] = ()
     findings: Sequence[Finding] = ()
     exit_code: int = errors.RefusalError.exit_code  # if there is an error among the findings
+    wrap: bool = False  # for rows of prose; a command must stay on one line
 
 
-def command(function: Callable[[_Flags], Outcome]) -> "Task[Any]":
-    """The flags are the fields of the function's one parameter, and the docstring is the help."""
-    kind: type[_Flags] = typing.get_type_hints(function)["flags"]
-    fields = dataclasses.fields(kind)
-    _flag_names.update(field.name for field in fields)
+class Command(Task[Any]):
+    """A task whose flags are the fields of the function's one parameter. The function's docstring is its help."""
 
-    def body(context: Context, **given: object) -> None:
-        if code := run_guarded(lambda: _execute(function, kind, given, context)):
-            raise Exit(code=code)
+    def __init__(self, function: Callable[[_Flags], Outcome]) -> None:
+        self.flags: type[_Flags] = typing.get_type_hints(function)["flags"]
+        fields = dataclasses.fields(self.flags)
+        _flag_names.update(field.name for field in fields)
 
+        def body(context: Context, **given: object) -> None:
+            if code := run_guarded(lambda: _execute(function, self.flags, given, context)):
+                raise Exit(code=code)
+
+        body.__signature__ = _signature(fields)  # type: ignore[attr-defined]
+        body.__name__, body.__doc__ = function.__name__, function.__doc__
+        super().__init__(
+            body,
+            help={field.name: field.metadata["help"] for field in fields},
+            iterable=[field.name for field in fields if is_repeatable(field)],
+            auto_shortflags=False,
+        )
+
+
+def command(function: Callable[[_Flags], Outcome]) -> Command:
+    return Command(function)
+
+
+def _signature(fields: Sequence[dataclasses.Field[Any]]) -> inspect.Signature:
+    """Invoke reads a task's flags from its signature, and makes a switch of each whose default is a bool."""
     parameters = [inspect.Parameter("context", inspect.Parameter.POSITIONAL_OR_KEYWORD)]
     for field in fields:
-        # Invoke makes a switch of each parameter whose default is a bool.
         default = False if value_type(field) is bool else None
         parameters.append(inspect.Parameter(field.name, inspect.Parameter.KEYWORD_ONLY, default=default))
-    body.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    body.__name__, body.__doc__ = function.__name__, function.__doc__
-    return Task(
-        body,
-        help={field.name: field.metadata["help"] for field in fields},
-        iterable=[field.name for field in fields if is_repeatable(field)],
-        auto_shortflags=False,
-    )
+    return inspect.Signature(parameters)
 
 
 def _execute(
@@ -83,7 +94,7 @@ def _execute(
         code, findings = _explain(failure)
         terminal.fail(findings)
         return code
-    terminal.finish(outcome.rows, outcome.text, outcome.findings)
+    terminal.finish(outcome.rows, outcome.text, outcome.findings, wrap=outcome.wrap)
     if has_errors(outcome.findings):
         return outcome.exit_code
     return 0

@@ -44,7 +44,7 @@ def parse_flags(kind: type[_Flags], given: Mapping[str, object], settings: Mappi
     """Invoke ignores annotations, so each value is converted here."""
     values: dict[str, Any] = {}
     for field in dataclasses.fields(kind):
-        setting = _find_setting(field, given, settings)
+        setting = find_setting(field, given, settings)
         if setting is not None:
             values[field.name] = convert_field(field, setting.value, setting.origin)
         elif field.default is dataclasses.MISSING:
@@ -52,7 +52,7 @@ def parse_flags(kind: type[_Flags], given: Mapping[str, object], settings: Mappi
     return kind(**values)
 
 
-def _find_setting(
+def find_setting(
     field: dataclasses.Field[Any], given: Mapping[str, object], settings: Mapping[str, Setting]
 ) -> Setting | None:
     """The command line overrules EDGEBUILD_<NAME>, which overrules the configuration files."""

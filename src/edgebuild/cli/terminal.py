@@ -1,7 +1,7 @@
 """Shows events: progress on standard error, results on standard output."""
 
-import contextlib
-import io
+import errno
+import os
 import sys
 import time
 from collections.abc import Sequence
@@ -12,14 +12,13 @@ from rich.console import Console
 from rich.text import Text
 
 from edgebuild import events
-from edgebuild.cli.render import finding_text, printable, table_text
+from edgebuild.cli.render import duration, escaped, finding_text, json_document, printable, table_text
+from edgebuild.cli.streams import has_no_reader
 from edgebuild.findings import Finding, has_errors
-from edgebuild.system.documents import to_json
 
 if TYPE_CHECKING:
     from rich.progress import Progress, TaskID
 
-SCHEMA = 1
 _SECONDS_BETWEEN_PLAIN_LINES = 15
 
 
@@ -28,22 +27,25 @@ class _Step:
     title: str
     started: float
     last_shown: float
-    first_progress: tuple[float, int] | None = None
+    first_done: int | None = None
+    first_reported: float = 0
     bar: "TaskID | None" = None
 
     def seconds_left(self, done: int, total: int) -> float | None:
         """From the pace since the first report, so that work done in an earlier run does not count."""
         now = time.monotonic()
-        since, base = self.first_progress = self.first_progress or (now, done)
-        return (now - since) * (total - done) / (done - base) if done > base else None
+        if self.first_done is None:
+            self.first_done, self.first_reported = done, now
+        if done <= self.first_done:
+            return None
+        return (now - self.first_reported) * (total - done) / (done - self.first_done)
 
 
 class Terminal(events.Listener):
     def __init__(self, *, json: bool = False, verbose: bool = False) -> None:
         self.json, self.verbose = json, verbose
-        if isinstance(sys.stdout, io.TextIOWrapper):
-            sys.stdout.reconfigure(errors="backslashreplace")  # for a terminal that takes only ASCII
-        self._out, self._err = Console(soft_wrap=True), Console(soft_wrap=True, stderr=True)
+        self._out = Console(soft_wrap=True)
+        self._err = Console(soft_wrap=True, stderr=True)
         self._findings: list[Finding] = []
         self._parts: dict[str, object] = {}
         self._steps: list[_Step] = []
@@ -51,7 +53,7 @@ class Terminal(events.Listener):
         self._line_is_open = False
 
     def step_started(self, title: str) -> None:
-        step = _Step(printable(title), time.monotonic(), time.monotonic())
+        step = _Step(printable(title), started=time.monotonic(), last_shown=time.monotonic())
         self._steps.append(step)
         if self._err.is_interactive:
             step.bar = self._live_bars().add_task(step.title, total=None, left="")
@@ -95,14 +97,14 @@ class Terminal(events.Listener):
     def streamed(self, text: str) -> None:
         if text and not self.json:
             self._stop_bars()
-            sys.stdout.write(printable(text))
-            sys.stdout.flush()
-            self._line_is_open = not text.endswith("\n")
+            self._write(escaped(text))
+            if has_no_reader():
+                raise BrokenPipeError(errno.EPIPE, "Nobody reads the answer")
 
     def found(self, finding: Finding) -> None:
         if finding not in self._findings:
             self._findings.append(finding)
-            self._tell(finding_text(finding))
+            self._tell(finding_text(finding, _width(self._err)))
 
     def published(self, key: str, value: object) -> None:
         self._parts[key] = value
@@ -114,18 +116,18 @@ class Terminal(events.Listener):
         self._err.print(Text(f"{printable(question)} [y/N] "), end="")
         return sys.stdin.readline().strip().lower() in ("y", "yes")
 
-    def finish(self, rows: Sequence[Sequence[str]], text: str, findings: Sequence[Finding]) -> None:
+    def finish(self, rows: Sequence[Sequence[str]], text: str, findings: Sequence[Finding], *, wrap: bool) -> None:
         self._close_line()
         unseen = [finding for finding in findings if finding not in self._findings]
         if self.json:
             self._print_document([*self._findings, *unseen], ok=not has_errors(findings))
             return
         if rows:
-            self._out.print(table_text(rows))
+            self._out.print(table_text(rows, _width(self._out) if wrap else None))
         if text:
             self._out.print(Text(printable(text)))
         for finding in unseen:
-            self._out.print(finding_text(finding))
+            self._out.print(finding_text(finding, _width(self._out)))
 
     def fail(self, findings: Sequence[Finding]) -> None:
         for finding in findings:
@@ -134,22 +136,24 @@ class Terminal(events.Listener):
             self._print_document(self._findings, ok=False)
 
     def _print_document(self, findings: Sequence[Finding], *, ok: bool) -> None:
-        document = {"schema": SCHEMA, "ok": ok, "findings": findings, **self._parts}
-        sys.stdout.buffer.write(to_json(document))
+        sys.stdout.buffer.write(json_document(findings, self._parts, ok=ok))
         sys.stdout.flush()
 
     def _tell(self, text: Text) -> None:
-        # A terminal that has gone away must not stop the clean-up.
-        with contextlib.suppress(OSError):
-            self._close_line()
-            self._err.print(text)
+        self._close_line()
+        self._err.print(text)
+
+    def _write(self, text: str) -> None:
+        sys.stdout.write(text)
+        sys.stdout.flush()
+        self._line_is_open = not text.endswith("\n")
 
     def _close_line(self) -> None:
         if self._line_is_open:
-            self.streamed("\n")
+            self._write("\n")
 
     def _live_bars(self) -> "Progress":
-        from rich import progress
+        from rich import progress  # slow to import, and only a terminal shows bars
 
         if self._bars is None:
             self._bars = progress.Progress(
@@ -171,7 +175,8 @@ class Terminal(events.Listener):
             self._bars = None
 
 
-def duration(seconds: float) -> str:
-    if seconds < 90:
-        return f"{seconds:.1f} s" if seconds < 10 else f"{seconds:.0f} s"
-    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
+def _width(console: Console) -> int | None:
+    """A pipe or a file gets whole lines, unless COLUMNS asks for a width."""
+    if console.is_terminal or os.environ.get("COLUMNS"):
+        return console.width
+    return None

@@ -42,7 +42,7 @@ def plan(flags: PlanFlags) -> Outcome:
     made = preview(flags, flags.cache)
     if flags.save:
         documents.save(flags.save, made)
-    return Outcome(rows=plan_rows(made), text=f"Saved to {flags.save}." if flags.save else "")
+    return Outcome(rows=plan_rows(made), text=f"Saved to {flags.save}." if flags.save else "", wrap=True)
 
 
 @command
