@@ -1,10 +1,14 @@
-"""How the core reports without printing: it calls these functions, and whoever listens decides what to show."""
+"""How the core reports without printing: it calls these functions, and whoever listens decides what to show.
+
+Titles, remarks and log lines reach a listener without the credentials that they may hold.
+"""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
 from edgebuild.findings import Finding
+from edgebuild.system.credentials import redact
 
 
 class Listener:
@@ -49,7 +53,7 @@ def listening(listener: Listener) -> Iterator[None]:
 def step(title: str) -> Iterator[None]:
     """A stretch of work worth a line of its own. Steps may nest."""
     listener = _listener.get()
-    listener.step_started(title)
+    listener.step_started(redact(title))
     ok = False
     try:
         yield
@@ -70,12 +74,12 @@ def estimate(done: float, seconds_left: float | None) -> None:
 
 def say(text: str) -> None:
     """A remark for a person who is watching."""
-    _listener.get().said(text)
+    _listener.get().said(redact(text))
 
 
 def log(line: str) -> None:
     """A detail that only `--verbose` shows."""
-    _listener.get().logged(line)
+    _listener.get().logged(redact(line))
 
 
 def stream(text: str) -> None:

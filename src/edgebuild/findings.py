@@ -29,7 +29,7 @@ def error(code: str, message: str, fix: str) -> Finding:
 
 
 def warning(code: str, message: str, fix: str = "") -> Finding:
-    """Something that may not work, or was not proven."""
+    """Something that may not work, or was not tested."""
     return Finding(code, "warning", message, fix)
 
 
@@ -43,4 +43,9 @@ def has_errors(findings: Iterable[Finding]) -> bool:
 
 def forced(findings: Iterable[Finding]) -> list[Finding]:
     """The same findings with each refusal turned into a warning, as `--force` asks."""
-    return [msgspec.structs.replace(f, severity="warning") if f.severity == "error" else f for f in findings]
+    relaxed = []
+    for finding in findings:
+        if finding.severity == "error":
+            finding = warning(finding.code, finding.message, finding.fix)
+        relaxed.append(finding)
+    return relaxed

@@ -38,6 +38,7 @@ def test_an_address_loses_its_secret(url, public):
         "Did you mean https://host/simple? It is at http://host:80 for me@example.org.",
         "-DENABLE_TOKENIZER=ON max_tokens=5 eos_token=</s> eos_token_id=2",
         "file:///srv/wheels@2/simple",
+        "tiktoken==0.7.0",
     ],
 )
 def test_text_without_a_secret_stays(text):

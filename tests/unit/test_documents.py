@@ -54,6 +54,12 @@ def test_a_path_that_is_not_utf8_comes_back(tmp_path):
     assert documents.load(tmp_path / "note.json", Note, "note", newest_format=3) == note
 
 
+def test_packages_and_files_that_are_named_like_secrets_are_saved_as_they_are(tmp_path):
+    note = Note(defines={"tiktoken": "0.7.0", "bin/get_token": "sha256"})
+    documents.save(tmp_path / "note.json", note)
+    assert documents.load(tmp_path / "note.json", Note, "note", newest_format=3) == note
+
+
 def test_a_saved_document_holds_no_secret(tmp_path):
     documents.save(tmp_path / "note.json", Note(lines=("https://me:SECRET@host",), defines={"A_TOKEN": "b", "C": "d"}))
     saved = json.loads((tmp_path / "note.json").read_text())

@@ -1,1 +1,1 @@
-"""The machine's services: processes, downloads, files, locks, SSH and containers."""
+"""The machine's services: processes, downloads, files, the cache and SSH."""

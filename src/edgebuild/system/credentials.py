@@ -10,9 +10,9 @@ MASK = "***"
 _SHORTEST_TOKEN = 12
 
 _SECRET_WORD = r"(?:(?<![be]os_)(?<!pad_)token|password|passwd|secret|(?:api|access|secret)[_-]?key)"
-_SECRET_NAME = re.compile(rf"{_SECRET_WORD}(?::\w+)?$", re.IGNORECASE)
-# NAME=VALUE, and CMake's NAME:TYPE=VALUE.
-_ASSIGNMENT = re.compile(rf"""{_SECRET_WORD}(?::\w+)?=["']?(?P<secret>[^\s"'`|&]+)""", re.IGNORECASE)
+_SECRET_NAME = re.compile(rf"[\w-]*{_SECRET_WORD}(?::\w+)?", re.IGNORECASE)
+# NAME=VALUE and CMake's NAME:TYPE=VALUE, but no requirement such as tiktoken==0.7.
+_ASSIGNMENT = re.compile(rf"""{_SECRET_WORD}(?::\w+)?=(?!=)["']?(?P<secret>[^\s"'`|&]+)""", re.IGNORECASE)
 # Much faster to search for, which counts in a compiler's log.
 _SIGN_OF_ASSIGNMENT = re.compile(r"(?:token|password|passwd|secret|key)[:=]")
 _HEADER = re.compile(r"""[Aa]uthorization["']?: *["']?(?:[Bb]earer|[Bb]asic|[Tt]oken) (?P<secret>[^\s"'`]+)""")
@@ -26,6 +26,7 @@ _LOGIN = re.compile(
 _QUERY = re.compile(r"""://[^\s?"'`]{1,2000}\?(?P<secret>[^\s"'`|#<>]*[^\s"'`|#<>.,:;)])""")
 # ccache's way to give a token: URL|bearer-token=VALUE.
 _CCACHE_TOKEN = re.compile(r"\|bearer-token=[^|\s]*")
+_VERSION = re.compile(r"\d{1,4}|\d+\.[\w.+!-]+")
 
 _tokens: set[str] = set()
 
@@ -60,14 +61,20 @@ def redact_data(data: object) -> object:
         return data
     redacted = {}
     for name, value in data.items():
-        is_secret = value and isinstance(value, str) and is_secret_name(str(name))
-        redacted[name] = MASK if is_secret else redact_data(value)
+        redacted[name] = MASK if _is_secret_setting(str(name), value) else redact_data(value)
     return redacted
+
+
+def _is_secret_setting(name: str, value: object) -> bool:
+    if not (value and isinstance(value, str) and is_secret_name(name)):
+        return False
+    is_package_version = name.islower() and _VERSION.fullmatch(value)  # such as tiktoken's
+    return not is_package_version
 
 
 def is_secret_name(name: str) -> bool:
     """Whether a variable or a CMake definition, such as HF_TOKEN, is named like a secret."""
-    return _SECRET_NAME.search(name) is not None
+    return _SECRET_NAME.fullmatch(name) is not None
 
 
 def learn(arguments: Iterable[str]) -> None:

@@ -114,9 +114,12 @@ def did_you_mean(word: str, known: Iterable[str]) -> str:
 
 
 def _keys(info: Any) -> Iterator[str]:
+    """The keys of a struct and of all structs within it."""
     for field in getattr(info, "fields", ()):
         yield field.encode_name
         yield from _keys(field.type)
-    for inner in (*getattr(info, "types", ()), getattr(info, "item_type", None), getattr(info, "value_type", None)):
-        if inner is not None:
-            yield from _keys(inner)
+    for member in getattr(info, "types", ()):
+        yield from _keys(member)
+    for part in ("item_type", "value_type"):
+        if hasattr(info, part):
+            yield from _keys(getattr(info, part))

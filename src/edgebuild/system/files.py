@@ -1,9 +1,9 @@
 """Files that appear whole or not at all, and files as people save them."""
 
-import codecs
 import contextlib
 import errno
 import hashlib
+import math
 import os
 import re
 import shutil
@@ -16,7 +16,7 @@ from edgebuild.errors import InputError
 
 # What `replacing` writes to. Only a killed process leaves one.
 DRAFT = re.compile(r"\.(?P<name>.+)\.(?P<writer>\d+)\.draft")
-_TEXT_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
+_TEXT_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252", "latin_1"]
 
 
 def sha256_of(path: Path) -> str:
@@ -158,19 +158,12 @@ def read_limited(path: Path, limit: int, what: str) -> bytes:
     return content
 
 
-_BYTE_ORDER_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
-
-
 def decode_text(content: bytes) -> str:
     """Text from any editor: UTF-8, UTF-16 or UTF-32 with a byte order mark, or Windows-1252; any line ends."""
-    encoding = next((name for mark, name in _BYTE_ORDER_MARKS if content.startswith(mark)), "utf-8-sig")
-    try:
-        text = content.decode(encoding)
-    except UnicodeDecodeError:
-        text = content.decode("cp1252", errors="replace")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+    import charset_normalizer  # takes 40 ms, which `--help` should not pay
+
+    # With so small a sample nothing is guessed from the words: the first encoding that fits all bytes is taken.
+    matches = charset_normalizer.from_bytes(
+        content, cp_isolation=_TEXT_ENCODINGS, steps=1, chunk_size=1, threshold=math.inf, preemptive_behaviour=False
+    )
+    return re.sub(r"\r\n?", "\n", str(matches.best()))

@@ -11,7 +11,9 @@ def github() -> str:
 
 def repository_url(repository: str) -> str:
     """`repository` is "owner/name" on GitHub, or any address that git takes."""
-    return repository if ":" in repository or repository.startswith("/") else f"{github()}/{repository}.git"
+    if ":" in repository or repository.startswith("/"):
+        return repository
+    return f"{github()}/{repository}.git"
 
 
 def file_url(repository: str, ref: str, path: str) -> str:

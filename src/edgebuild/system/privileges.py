@@ -9,14 +9,15 @@ from edgebuild.system import process
 
 
 def has_terminal() -> bool:
-    return bool(sys.stdin and sys.stdin.isatty())
+    return sys.stdin is not None and sys.stdin.isatty()
 
 
 def may_become_root() -> bool:
     """sudo asks for its password here, before any progress bar could paint over the question."""
     if os.geteuid() == 0:
         return True
-    return process.run(["sudo", *(() if has_terminal() else ("-n",)), "true"], interactive=True).ok
+    sudo = ["sudo"] if has_terminal() else ["sudo", "-n"]
+    return process.run([*sudo, "true"], interactive=True).ok
 
 
 def run_as_root(argv: Sequence[str]) -> process.Result:

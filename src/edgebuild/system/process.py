@@ -1,4 +1,8 @@
-"""The one process runner: argument lists only, bounded memory, and no child outlives edgebuild."""
+"""The one process runner: argument lists only, bounded memory, and no child outlives edgebuild.
+
+Invoke's own runner takes only a shell string, swallows Ctrl-C with `warn=True`, and needs time quadratic in the
+output: 30 MB did not finish in a minute.
+"""
 
 import contextlib
 import os
@@ -45,7 +49,9 @@ class Result:
     def complaint(self) -> str:
         """The last lines of output, for an error message."""
         lines = (self.stderr.strip() or self.stdout.strip()).splitlines()
-        return "\n".join(lines[-4:]) or ("it did not finish in time" if self.timed_out else f"exit {self.returncode}")
+        if lines:
+            return "\n".join(lines[-4:])
+        return "it did not finish in time" if self.timed_out else f"exit {self.returncode}"
 
 
 def command_line(argv: Sequence[Argument]) -> str:
@@ -76,12 +82,15 @@ def run(
     echo = credentials.redact(f"$ {command_line(argv)}")
     events.log(echo)
     with contextlib.ExitStack() as stack:
-        log_file = stack.enter_context(log.open("ab", buffering=0)) if log else None
-        if log_file:
+        log_file = None
+        if log:
+            log_file = stack.enter_context(log.open("ab", buffering=0))
             log_file.write(os.fsencode(f"{echo}\n"))
-        source = stack.enter_context(_as_file(stdin)) if isinstance(stdin, bytes) else stdin
-        child = stack.enter_context(_supervised(argv, cwd, env or {}, source, bool(log), interactive))
-        out, err = _Stream(log_file, on_line), _Stream(None, None)
+        if isinstance(stdin, bytes):
+            stdin = stack.enter_context(_as_file(stdin))
+        child = _start(argv, cwd=cwd, env=env or {}, stdin=stdin, merged=bool(log), interactive=interactive)
+        stack.enter_context(_supervised(child, interactive=interactive))
+        out, err = _Stream(log_file, on_line), _Stream()
         try:
             finished = _pump(child, out, err, timeout, idle_timeout)
         finally:
@@ -90,15 +99,17 @@ def run(
 
 
 class _Stream:
-    def __init__(self, log_file: IO[bytes] | None, on_line: Callable[[str], None] | None) -> None:
-        self._log_file, self._on_line = log_file, on_line
+    def __init__(self, log_file: IO[bytes] | None = None, on_line: Callable[[str], None] | None = None) -> None:
+        self._log_file = log_file
+        self._on_line = on_line
+        self._limit = _KEPT_BESIDE_A_LOG_BYTES if log_file else KEPT_OUTPUT_BYTES
         self._kept = bytearray()
         self._unfinished = b""
 
     def feed(self, chunk: bytes) -> None:
         """Take the next bytes; an empty chunk is the end."""
         self._kept += chunk
-        del self._kept[: -(_KEPT_BESIDE_A_LOG_BYTES if self._log_file else KEPT_OUTPUT_BYTES)]
+        del self._kept[: -self._limit]
         if not (self._log_file or self._on_line):
             return
         # Only whole lines are passed on, since a secret that is cut in two would not be recognised.
@@ -133,19 +144,19 @@ def _as_file(data: bytes) -> Iterator[IO[bytes]]:
         yield file
 
 
-@contextlib.contextmanager
-def _supervised(
+def _start(
     argv: Sequence[Argument],
+    *,
     cwd: Path | None,
     env: Mapping[str, str | None],
     stdin: IO[bytes] | None,
     merged: bool,
     interactive: bool,
-) -> Iterator["subprocess.Popen[bytes]"]:
+) -> subprocess.Popen[bytes]:
     # ORT and genai wheels upload usage events unless told not to.
     variables = {**os.environ, **env, "ORT_DISABLE_TELEMETRY": "1"}
     try:
-        child = subprocess.Popen(
+        return subprocess.Popen(
             argv,
             cwd=cwd,
             env={name: value for name, value in variables.items() if value is not None},
@@ -160,9 +171,14 @@ def _supervised(
             f"Could not start {os.fspath(argv[0])}: {cause.strerror}.",
             "Install it, or check the path and that it is a program for this machine.",
         ) from cause
-    with child, contextlib.nullcontext() if interactive else _watchdog(child.pid):
+
+
+@contextlib.contextmanager
+def _supervised(child: subprocess.Popen[bytes], *, interactive: bool) -> Iterator[None]:
+    watchdog = contextlib.nullcontext() if interactive else _watchdog(child.pid)
+    with child, watchdog:
         try:
-            yield child
+            yield
         finally:
             if child.poll() != 0:
                 _stop(child, whole_session=not interactive)
@@ -184,19 +200,21 @@ def _watchdog(group: int) -> Iterator[None]:
 
 
 def _pump(
-    child: "subprocess.Popen[bytes]", out: _Stream, err: _Stream, timeout: float | None, idle_timeout: float | None
+    child: subprocess.Popen[bytes], out: _Stream, err: _Stream, timeout: float | None, idle_timeout: float | None
 ) -> bool:
     """Feed the streams until the child ends. False means that time ran out first."""
     started = heard = time.monotonic()
     with selectors.DefaultSelector() as selector:
-        for pipe, stream in ((child.stdout, out), (child.stderr, err)):
-            if pipe:
-                selector.register(pipe, selectors.EVENT_READ, stream)
+        if child.stdout:
+            selector.register(child.stdout, selectors.EVENT_READ, out)
+        if child.stderr:
+            selector.register(child.stderr, selectors.EVENT_READ, err)
         while True:
             if selector.get_map():
                 ready = selector.select(_POLL_SECONDS)
                 for key, _ in ready:
-                    chunk, heard = os.read(key.fd, 2**16), time.monotonic()
+                    chunk = os.read(key.fd, 2**16)
+                    heard = time.monotonic()
                     key.data.feed(chunk)
                     if not chunk:
                         selector.unregister(key.fileobj)
@@ -208,17 +226,24 @@ def _pump(
                 with contextlib.suppress(subprocess.TimeoutExpired):
                     child.wait(_POLL_SECONDS)
                     return True
-            now = time.monotonic()
-            if (timeout and now - started > timeout) or (idle_timeout and now - heard > idle_timeout):
+            if _has_passed(timeout, since=started) or _has_passed(idle_timeout, since=heard):
                 return False
 
 
-def _stop(child: "subprocess.Popen[bytes]", *, whole_session: bool) -> None:
+def _has_passed(seconds: float | None, *, since: float) -> bool:
+    if not seconds:
+        return False
+    return time.monotonic() - since > seconds
+
+
+def _stop(child: subprocess.Popen[bytes], *, whole_session: bool) -> None:
     """Ask first, so that Ninja removes half-written outputs; then insist."""
 
     def survivors() -> list[int]:
-        running = [child.pid] if child.poll() is None else []
-        return _session_members(child.pid) if whole_session else running
+        is_running = child.poll() is None
+        if whole_session:
+            return _session_members(child.pid)
+        return [child.pid] if is_running else []
 
     for request in (signal.SIGTERM, signal.SIGKILL):
         for pid in survivors():

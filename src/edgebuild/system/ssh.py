@@ -52,7 +52,7 @@ class Connection:
     def log_in(self) -> None:
         # No step: its progress bar would paint over a question about a password or a host key.
         events.say(f"Connecting to {self.host} ...")
-        result = self._ssh(["true"], None, None)
+        result = self._ssh(["true"])
         if result.returncode == 0:
             return
         try_it = f"`{process.command_line(['ssh', self.host])}`"
@@ -73,7 +73,7 @@ class Connection:
         )
 
     def _ssh(
-        self, argv: Sequence[str], stdin: IO[bytes] | None, on_line: Callable[[str], None] | None
+        self, argv: Sequence[str], stdin: IO[bytes] | None = None, on_line: Callable[[str], None] | None = None
     ) -> process.Result:
         command = [*self.ssh, "--", self.host, process.command_line(argv)]
         return process.run(command, stdin=stdin, on_line=on_line, interactive=has_terminal())
@@ -92,7 +92,7 @@ def require_host_name(host: str) -> None:
 def connected(host: str, config: Path | None = None) -> Iterator[Connection]:
     """All commands share one login, so a password is asked for once."""
     require_host_name(host)
-    ssh = ("ssh", *(("-F", str(config)) if config else ()))
+    ssh = ["ssh", "-F", str(config)] if config else ["ssh"]
     configured = _configuration(ssh, host)
     settings = {name: value for name, value in _OVERRULED.items() if name in configured}
     settings |= {name: value for name, value in _UNLESS_SET.items() if configured.get(name) in (None, "none", "0")}
@@ -104,7 +104,8 @@ def connected(host: str, config: Path | None = None) -> Iterator[Connection]:
             socket = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="edgebuild-", dir="/tmp")), "ssh")
             settings |= {"controlmaster": "auto", "controlpath": str(socket), "controlpersist": str(_IDLE_SECONDS)}
             stack.callback(process.run, [*ssh, "-S", socket, "-O", "exit", "--", host], timeout=10)
-        connection = Connection(host, (*ssh, *(f"-o{name}={value}" for name, value in settings.items())))
+        options = [f"-o{name}={value}" for name, value in settings.items()]
+        connection = Connection(host, (*ssh, *options))
         connection.log_in()
         yield connection
 
@@ -117,4 +118,8 @@ def _configuration(ssh: Sequence[str], host: str) -> dict[str, str]:
             f"ssh does not accept {host} with its configuration.\n{result.complaint}",
             "Correct --host, --ssh-config or ~/.ssh/config.",
         )
-    return {name: value for name, _, value in (line.partition(" ") for line in result.stdout.splitlines())}
+    settings = {}
+    for line in result.stdout.splitlines():
+        name, _, value = line.partition(" ")
+        settings[name] = value
+    return settings

@@ -21,13 +21,17 @@ def satisfies(version: str, specifier: str) -> bool:
 
 def tightest(specifiers: Iterable[str]) -> str:
     """One specifier that says as much as all of them: the highest floor, the lowest ceiling, and the rest."""
-    clauses = {str(clause) for specifier in specifiers for clause in SpecifierSet(specifier)}
+    clauses = {str(clause) for clause in SpecifierSet(",".join(specifiers))}
+    floors = sorted((clause for clause in clauses if clause.startswith(">")), key=_bound)
+    ceilings = sorted((clause for clause in clauses if clause.startswith("<")), key=_bound)
+    others = sorted(clauses.difference(floors, ceilings))
+    return ",".join(floors[-1:] + ceilings[:1] + others)
 
-    def bound(clause: str) -> tuple[Version, bool]:
-        return Version(clause.lstrip("<>=")), ("=" in clause) == clause.startswith("<")
 
-    floors, ceilings = (sorted((clause for clause in clauses if clause[0] == sign), key=bound) for sign in "><")
-    return ",".join([*floors[-1:], *ceilings[:1], *sorted(clauses.difference(floors, ceilings))])
+def _bound(clause: str) -> tuple[Version, bool]:
+    """A key to sort by. `>1` and `<=1` draw their line just above 1, and `>=1` and `<1` just below."""
+    version = clause.lstrip("<>=")
+    return Version(version), clause.removesuffix(version) in (">", "<=")
 
 
 def major(version: str) -> int:

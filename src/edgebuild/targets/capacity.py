@@ -9,10 +9,19 @@ from pathlib import PurePosixPath
 from edgebuild.targets.root import Root
 
 _CGROUPS = "/sys/fs/cgroup"
-# The limit, the use, and the reclaimable part of that use: cgroup v2, then v1.
-_MEMORY_FILES = (
-    ("", "memory.max", "memory.current", "inactive_file"),
-    ("memory", "memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file"),
+
+
+@dataclass(frozen=True, kw_only=True)
+class _MemoryFiles:
+    controller: str
+    limit: str
+    usage: str
+    reclaimable: str  # a key of memory.stat
+
+
+_CGROUP_V2 = _MemoryFiles(controller="", limit="memory.max", usage="memory.current", reclaimable="inactive_file")
+_CGROUP_V1 = _MemoryFiles(
+    controller="memory", limit="memory.limit_in_bytes", usage="memory.usage_in_bytes", reclaimable="total_inactive_file"
 )
 
 
@@ -26,21 +35,28 @@ class Memory:
 def memory(root: Root) -> Memory:
     sizes = {key: int(kb) // 1024 for key, kb in re.findall(r"(\w+):\s+(\d+) kB", root.text("/proc/meminfo"))}
     total, free = sizes.get("MemTotal"), sizes.get("MemAvailable")
-    for controller, limit_file, usage_file, reclaimable_key in _MEMORY_FILES:
-        for group in _groups(root, controller):
-            if (limit := _number(root.text(f"{group}/{limit_file}"))) is None:
-                continue
-            reclaimable = re.search(rf"^{reclaimable_key} (\d+)", root.text(f"{group}/memory.stat"), re.MULTILINE)
-            used = (_number(root.text(f"{group}/{usage_file}")) or 0) - (int(reclaimable[1]) if reclaimable else 0)
-            total, free = _least(total, limit // 2**20), _least(free, max(limit - used, 0) // 2**20)
-    return Memory(total, free, sizes.get("SwapTotal"))
+    for files in (_CGROUP_V2, _CGROUP_V1):
+        for group in _groups(root, files.controller):
+            limit = _number(root.text(f"{group}/{files.limit}"))
+            if limit is not None:
+                unused = max(limit - _bytes_in_use(root, group, files), 0)
+                total = _least(total, limit // 2**20)
+                free = _least(free, unused // 2**20)
+    return Memory(total_mb=total, free_mb=free, swap_mb=sizes.get("SwapTotal"))
+
+
+def _bytes_in_use(root: Root, group: str, files: _MemoryFiles) -> int:
+    usage = _number(root.text(f"{group}/{files.usage}")) or 0
+    reclaimable = root.search(f"{group}/memory.stat", rf"^{files.reclaimable} (\d+)")
+    return usage - int(reclaimable or 0)
 
 
 def cores(root: Root, allowed: int | None = None) -> int | None:
     """`allowed` is the size of this process's affinity mask. Low power modes take cores offline."""
     count = _least(allowed, _count_cores(root, "online"))
     quotas = [root.text(f"{group}/cpu.max") for group in _groups(root, "")]
-    quotas += [root.text(f"{g}/cpu.cfs_quota_us") + root.text(f"{g}/cpu.cfs_period_us") for g in _groups(root, "cpu")]
+    for group in _groups(root, "cpu"):
+        quotas.append(root.text(f"{group}/cpu.cfs_quota_us") + root.text(f"{group}/cpu.cfs_period_us"))
     for quota in quotas:
         if limit := re.match(r"([1-9]\d*)\s+([1-9]\d*)", quota):
             count = _least(count, math.ceil(int(limit[1]) / int(limit[2])))

@@ -1,6 +1,7 @@
 """Looking things up in jetson.toml."""
 
 import functools
+import itertools
 from pathlib import Path
 
 import msgspec
@@ -35,7 +36,7 @@ class Series(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
     @property
     def l4ts(self) -> list[str]:
-        return [version for versions in self.releases.values() for version in versions]
+        return list(itertools.chain.from_iterable(self.releases.values()))
 
 
 class Tables(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -51,7 +52,10 @@ def tables() -> Tables:
 
 
 def family_of(soc: str | None) -> Board | None:
-    return next((board for board in tables().boards if board.soc == soc), None)
+    for board in tables().boards:
+        if board.soc == soc:
+            return board
+    return None
 
 
 def boards_for(jetpack: str) -> list[Board]:
@@ -59,17 +63,23 @@ def boards_for(jetpack: str) -> list[Board]:
 
 
 def series_of(jetpack: str | None) -> Series | None:
-    return next((series for series in tables().series if jetpack in series.releases), None)
+    for series in tables().series:
+        if jetpack in series.releases:
+            return series
+    return None
 
 
 def series_for(target: Target) -> Series | None:
     """An L4T release that the table lacks is taken to ship what the one before it does."""
     if series := series_of(target.jetpack):
         return series
-    known = [(release_numbers(version), series) for series in tables().series for version in series.l4ts]
     wanted = release_numbers(target.l4t or "0")
-    earlier = [(numbers, series) for numbers, series in known if numbers[0] == wanted[0] and numbers <= wanted]
-    return max(earlier, key=lambda entry: entry[0])[1] if earlier else None
+    earlier: dict[tuple[int, ...], Series] = {}
+    for series in tables().series:
+        for l4t in map(release_numbers, series.l4ts):
+            if l4t[0] == wanted[0] and l4t <= wanted:
+                earlier.setdefault(l4t, series)
+    return earlier[max(earlier)] if earlier else None
 
 
 def jetpack_of(l4t: str) -> str | None:
@@ -83,7 +93,7 @@ def jetpack_of(l4t: str) -> str | None:
 def is_cuda_upgrade(target: Target, cuda: str) -> bool:
     """A toolkit newer than JetPack's own runs only with the driver library in its `compat` folder."""
     series = series_for(target)
-    return bool(series and release_numbers(cuda) > release_numbers(series.cuda))
+    return series is not None and release_numbers(cuda) > release_numbers(series.cuda)
 
 
 def newest_gcc_for(cuda: str) -> int | None:

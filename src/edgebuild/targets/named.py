@@ -10,13 +10,13 @@ _ALIASES = {"orin-nano": "orin", "xavier-nx": "xavier", "agx-thor": "thor"}
 
 
 def named_targets() -> dict[str, Target]:
-    targets = (
-        _stock(board, jetpack, series)
-        for series in jetson.tables().series
-        for jetpack in series.releases
-        for board in jetson.boards_for(jetpack)
-    )
-    return {target.name: target for target in targets}
+    targets = {}
+    for series in jetson.tables().series:
+        for jetpack in series.releases:
+            for board in jetson.boards_for(jetpack):
+                target = _stock(board, jetpack, series)
+                targets[target.name] = target
+    return targets
 
 
 def named_target(name: str) -> Target:

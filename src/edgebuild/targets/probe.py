@@ -2,7 +2,6 @@
 
 import os
 import platform
-import re
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -17,7 +16,7 @@ from edgebuild.targets.distributions import WATCHED_DISTRIBUTIONS, installed_dis
 from edgebuild.targets.gpu import visible_sm
 from edgebuild.targets.interpreter import Interpreter
 from edgebuild.targets.probe_root import probe_root
-from edgebuild.targets.root import Root
+from edgebuild.targets.root import Root, first_group
 from edgebuild.targets.target import Compiler, Target
 
 
@@ -25,10 +24,10 @@ def probe(interpreter: Interpreter, cache: Cache) -> Target:
     # Asking pip takes longer than all the rest.
     with ThreadPoolExecutor(1) as meanwhile:
         asked = meanwhile.submit(installed_distributions, interpreter, cache)
-        machine, installed = _machine(interpreter, cache), asked.result()
-    return replace(
-        machine, packages={name: installed[name].version for name in WATCHED_DISTRIBUTIONS if name in installed}
-    )
+        machine = _machine(interpreter, cache)
+        installed = asked.result()
+    packages = {name: installed[name].version for name in WATCHED_DISTRIBUTIONS if name in installed}
+    return replace(machine, packages=packages)
 
 
 def _machine(interpreter: Interpreter, cache: Cache) -> Target:
@@ -52,11 +51,13 @@ def _machine(interpreter: Interpreter, cache: Cache) -> Target:
 
 
 def compilers_on_path(prefix: str = "") -> tuple[Compiler, ...]:
-    """Each GCC with both a C and a C++ driver: $CXX, then g++, then g++-N from the newest down.
+    """Each GCC with both a C and a C++ program: $CXX, then g++, then g++-N from the newest down.
 
     `prefix` is a cross compiler's, such as "aarch64-linux-gnu-".
     """
-    numbered = {path.name for folder in os.get_exec_path() for path in Path(folder).glob(f"{prefix}g++-[0-9]*")}
+    numbered: set[str] = set()
+    for folder in os.get_exec_path():
+        numbered.update(path.name for path in Path(folder).glob(f"{prefix}g++-[0-9]*"))
     names = [f"{prefix}g++", *sorted(numbered, key=lambda name: (len(name), name), reverse=True)]
     if not prefix and "g++" in Path(os.environ.get("CXX", "")).name:
         names.insert(0, os.environ["CXX"])
@@ -64,11 +65,17 @@ def compilers_on_path(prefix: str = "") -> tuple[Compiler, ...]:
     search = os.pathsep.join(folder for folder in os.get_exec_path() if Path(folder).name != "ccache")
     found: dict[str, Compiler] = {}
     for name in names:
-        if cxx := shutil.which(name, path=search):
-            cc = Path(cxx).with_name(Path(cxx).name.replace("g++", "gcc"))
-            if cc.exists() and (version := gcc_version(cxx)):
-                found.setdefault(version, Compiler(version, str(cc), cxx))
+        if compiler := _compiler(shutil.which(name, path=search)):
+            found.setdefault(compiler.version, compiler)
     return tuple(found.values())
+
+
+def _compiler(cxx: str | None) -> Compiler | None:
+    if cxx is None:
+        return None
+    cc = Path(cxx).with_name(Path(cxx).name.replace("g++", "gcc"))
+    version = gcc_version(cxx) if cc.exists() else None
+    return Compiler(version, str(cc), cxx) if version else None
 
 
 def gcc_version(program: str) -> str | None:
@@ -78,5 +85,4 @@ def gcc_version(program: str) -> str | None:
 def _ask(argv: list[str], pattern: str) -> str | None:
     if not shutil.which(argv[0]):
         return None
-    found = re.search(pattern, process.run(argv, timeout=30).stdout, re.MULTILINE)
-    return found[1] if found else None
+    return first_group(pattern, process.run(argv, timeout=30).stdout)

@@ -11,11 +11,10 @@ from edgebuild.system.versions import release_numbers
 from edgebuild.targets import capacity, cuda, jetson
 from edgebuild.targets.distributions import WATCHED_DISTRIBUTIONS
 from edgebuild.targets.named import packaged_gcc
-from edgebuild.targets.root import Root
+from edgebuild.targets.root import Root, first_group
 from edgebuild.targets.target import Compiler, Target
 
 _MACHINES = {"arm64": "aarch64", "amd64": "x86_64"}
-_DEVICE_TREES = ("/proc/device-tree", "/sys/firmware/devicetree/base")
 
 
 def probe_root(folder: Path) -> Target:
@@ -26,21 +25,23 @@ def probe_root(folder: Path) -> Target:
         )
     packages, dpkg_arch = _dpkg(root)
     l4t = _l4t(root, packages)
-    jetpack = (l4t and jetson.jetpack_of(l4t)) or _leading_version(packages.get("nvidia-jetpack"))
-    socs = re.findall(r"nvidia,(tegra\d+)(?:\0|$)", _device_tree(root, "compatible"), re.MULTILINE)
-    family = jetson.family_of(socs[0] if socs else None)
-    arch = dpkg_arch or _arch_from_folders(root) or ("aarch64" if l4t else None)
+    jetpack = _jetpack(l4t, packages)
+    soc = first_group(r"nvidia,(tegra\d+)(?:\0|$)", _device_tree(root, "compatible"))
+    family = jetson.family_of(soc)
+    arch = dpkg_arch or _arch_from_folders(root)
+    if l4t and not arch:
+        arch = "aarch64"
     libraries = [f"/usr/lib/{arch}-linux-gnu", f"/lib/{arch}-linux-gnu", "/usr/lib64", "/usr/lib"]
     toolkits = cuda.toolkits_in(root)
     cudnn_headers = cuda.cudnn_of_headers(root)
     python = _python(root, packages)
     memory = capacity.memory(root)
     return Target(
-        name=f"{family.name if family else 'jetson'}-jp{jetpack}" if jetpack else f"linux-{arch or 'unknown'}",
+        name=_name(family, jetpack, arch),
         arch=arch,
         os=_os(root),
         board=_device_tree(root, "model").strip("\0\n ") or None,
-        soc=socs[0] if socs else None,
+        soc=soc,
         sm=family.sm if family else None,
         l4t=l4t,
         jetpack=jetpack,
@@ -64,6 +65,18 @@ def probe_root(folder: Path) -> Target:
     )
 
 
+def _name(family: jetson.Board | None, jetpack: str | None, arch: str | None) -> str:
+    if not jetpack:
+        return f"linux-{arch or 'unknown'}"
+    board = family.name if family else "jetson"
+    return f"{board}-jp{jetpack}"
+
+
+def _jetpack(l4t: str | None, packages: dict[str, str]) -> str | None:
+    known = jetson.jetpack_of(l4t) if l4t else None
+    return known or _leading_version(packages.get("nvidia-jetpack"))
+
+
 def _dpkg(root: Root) -> tuple[dict[str, str], str | None]:
     """The installed packages with their versions, and the system's architecture."""
     packages, machines = {}, {}
@@ -77,8 +90,7 @@ def _dpkg(root: Root) -> tuple[dict[str, str], str | None]:
 
 
 def _leading_version(text: str | None) -> str | None:
-    found = re.match(r"(?:\d+:)?(\d+(?:\.\d+)*)", text or "")
-    return found[1] if found else None
+    return first_group(r"^(?:\d+:)?(\d+(?:\.\d+)*)", text or "")
 
 
 def _l4t(root: Root, packages: dict[str, str]) -> str | None:
@@ -87,7 +99,7 @@ def _l4t(root: Root, packages: dict[str, str]) -> str | None:
 
 
 def _device_tree(root: Root, name: str) -> str:
-    return next((text for folder in _DEVICE_TREES if (text := root.text(f"{folder}/{name}"))), "")
+    return root.text(f"/proc/device-tree/{name}") or root.text(f"/sys/firmware/devicetree/base/{name}")
 
 
 def _os(root: Root) -> str | None:
@@ -102,7 +114,7 @@ def _arch_from_folders(root: Root) -> str | None:
 
 
 def _glibc(root: Root, libraries: list[str]) -> str | None:
-    from edgebuild.binary.elf import read_elf
+    from edgebuild.binary.elf import read_elf  # pyelftools is slow to import, and dpkg usually has the answer
 
     for folder in libraries:
         if root.has(f"{folder}/libc.so.6"):
@@ -120,27 +132,33 @@ def _glibcxx(root: Root, libraries: list[str]) -> str | None:
 
 
 def _compilers(root: Root, packages: dict[str, str]) -> tuple[Compiler, ...]:
-    versions = {name.removeprefix("/usr/bin/"): name.rpartition("-")[2] for name in root.find("/usr/bin", "g++-*")}
-    versions |= packages
-    found = [_leading_version(version) for name, version in versions.items() if re.fullmatch(r"g\+\+-\d+", name)]
+    """The one that `g++` leads to, then the rest from the newest down. Without dpkg, only the major is known."""
+    programs = [Path(name).name for name in root.find("/usr/bin", "g++-*")]
+    versions = {name: name.removeprefix("g++-") for name in programs} | packages
+    compilers = []
+    for name, text in versions.items():
+        version = _leading_version(text)
+        if version and re.fullmatch(r"g\+\+-\d+", name):
+            compilers.append(packaged_gcc(version))
     default = root.real("/usr/bin/g++").rpartition("-")[2]
-    compilers = (packaged_gcc(version) for version in found if version)
     return tuple(sorted(compilers, key=lambda gcc: (str(gcc.major) != default, -gcc.major)))
 
 
 def _python(root: Root, packages: dict[str, str]) -> str | None:
-    found = re.search(r"python(3\.\d+)$", root.real("/usr/bin/python3"))
-    found = found or re.match(r"(3\.\d+)", packages.get("python3", ""))
-    return found[1] if found else None
+    from_link = first_group(r"python(3\.\d+)$", root.real("/usr/bin/python3"))
+    return from_link or first_group(r"^(3\.\d+)", packages.get("python3", ""))
 
 
 def _distributions(root: Root, python: str | None) -> dict[str, str]:
-    found = {}
+    folders = ["/usr/lib/python3/dist-packages", f"/usr/local/lib/python{python}/dist-packages"]
     homes = root.find("/home", "*")
     # Of several users, nothing tells whose packages count.
-    user_sites = [f"{home}/.local/lib/python{python}/site-packages" for home in homes] if len(homes) == 1 else []
-    for folder in ("/usr/lib/python3/dist-packages", f"/usr/local/lib/python{python}/dist-packages", *user_sites):
-        for name, version in re.findall(r"/([^/\n]+?)-(\d[^/\n-]*)\.\w+-info", "\n".join(root.find(folder, "*-info"))):
-            if canonicalize_name(name) in WATCHED_DISTRIBUTIONS:
-                found[str(canonicalize_name(name))] = version
-    return found
+    if len(homes) == 1:
+        folders.append(f"{homes[0]}/.local/lib/python{python}/site-packages")
+    versions: dict[str, str] = {}
+    for folder in folders:
+        for path in root.find(folder, "*-info"):
+            found = re.match(r"(?P<name>.+?)-(?P<version>\d[^-]*)\.\w+-info", Path(path).name)
+            if found and canonicalize_name(found["name"]) in WATCHED_DISTRIBUTIONS:
+                versions[canonicalize_name(found["name"])] = found["version"]
+    return versions

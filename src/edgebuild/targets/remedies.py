@@ -1,4 +1,4 @@
-"""The commands that mend what a machine lacks. Each is an argument list, to be run as root."""
+"""The commands that install what a machine lacks. Each is an argument list, to be run as root."""
 
 from collections.abc import Iterable
 
@@ -22,9 +22,10 @@ def apt(*packages: str) -> Command:
 
 
 def install_gcc(target: Target, version: int) -> list[Command]:
-    from_ppa = version >= 11 and target.os in _WITHOUT_GCC_11
-    ppa = [apt("software-properties-common"), ("add-apt-repository", "-y", "ppa:ubuntu-toolchain-r/test")]
-    return [*(ppa if from_ppa else []), apt(f"gcc-{version}", f"g++-{version}")]
+    commands = []
+    if version >= 11 and target.os in _WITHOUT_GCC_11:
+        commands = [apt("software-properties-common"), ("add-apt-repository", "-y", "ppa:ubuntu-toolchain-r/test")]
+    return [*commands, apt(f"gcc-{version}", f"g++-{version}")]
 
 
 def install_cuda(target: Target, version: str) -> list[Command]:
@@ -46,7 +47,7 @@ def install_cuda(target: Target, version: str) -> list[Command]:
 def install_cudnn(target: Target) -> list[Command]:
     if series := jetson.series_for(target):
         return [apt("nvidia-cudnn8-dev" if major(series.cudnn) == 8 else "nvidia-cudnn-dev")]
-    return [apt(f"libcudnn9-dev-cuda-{(target.cuda or '12').split('.')[0]}")]
+    return [apt(f"libcudnn9-dev-cuda-{major(target.cuda or '12')}")]
 
 
 def install_python_headers(target: Target) -> list[Command]:

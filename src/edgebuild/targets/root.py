@@ -1,6 +1,7 @@
 """A file system seen from outside: mounted, copied, or this machine's own."""
 
 import os
+import re
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
@@ -18,7 +19,9 @@ class Root:
 
     def real(self, name: str) -> str:
         """The name with its links followed. An absolute link stays inside the root."""
-        resolved, pending, links = PurePosixPath("/"), list(PurePosixPath("/", name).parts[1:]), 0
+        resolved = PurePosixPath("/")
+        pending = list(PurePosixPath("/", name).parts[1:])
+        links = 0
         while pending:
             part = pending.pop(0)
             candidate = resolved.parent if part == ".." else resolved / part
@@ -48,5 +51,14 @@ class Root:
         except OSError:
             return ""
 
+    def search(self, name: str, pattern: str) -> str | None:
+        """The first group of the pattern's first match in a file."""
+        return first_group(pattern, self.text(name))
+
     def find(self, folder: str, pattern: str) -> list[str]:
         return sorted(f"{folder}/{match.name}" for match in self.path(folder).glob(pattern))
+
+
+def first_group(pattern: str, text: str) -> str | None:
+    found = re.search(pattern, text, re.MULTILINE)
+    return found[1] if found else None

@@ -80,9 +80,12 @@ class Sysroot(Root):
 
     def cuda_files(self, toolkit: Toolkit) -> str | None:
         """The folder with a toolkit's include and lib, if it has the development files."""
-        folders = (*(f"{toolkit.home}/targets/{name}" for name in CUDA_TARGETS), toolkit.home)
+        folders = [f"{toolkit.home}/targets/{name}" for name in CUDA_TARGETS]
         needed = ("include/cuda_runtime.h", "include/crt/host_config.h", "lib/libcudart_static.a")
-        return next((folder for folder in folders if all(self.has(f"{folder}/{name}") for name in needed)), None)
+        for folder in (*folders, toolkit.home):
+            if all(self.has(f"{folder}/{name}") for name in needed):
+                return folder
+        return None
 
     def entries(self, folder: str, *, deep: bool) -> Iterator[tuple[str, "os.DirEntry[str]"]]:
         """The files and links of a folder, each with its name relative to it."""
@@ -91,18 +94,25 @@ class Sysroot(Root):
                 if not entry.is_dir(follow_symlinks=False):
                     yield entry.name, entry
                 elif deep:
-                    inner = self.entries(f"{folder}/{entry.name}", deep=True)
-                    yield from ((f"{entry.name}/{name}", file) for name, file in inner)
+                    for name, file in self.entries(f"{folder}/{entry.name}", deep=True):
+                        yield f"{entry.name}/{name}", file
 
     def state(self, trees: Iterable[str], folders: Iterable[str]) -> str:
         """Changes when a file in them does. A JetPack root holds gigabytes, so sizes and dates stand for contents."""
         digest = hashlib.sha256()
-        for top, deep in (*((tree, True) for tree in trees), *((folder, False) for folder in folders)):
-            for name, entry in self.entries(top, deep=deep):
-                status = entry.stat(follow_symlinks=False)
-                content = Path(entry).readlink() if entry.is_symlink() else (status.st_size, status.st_mtime_ns)
-                digest.update(os.fsencode(f"{top}/{name}\0{content}\0"))
+        for tree in trees:
+            digest.update(self._listing(tree, deep=True))
+        for folder in folders:
+            digest.update(self._listing(folder, deep=False))
         return digest.hexdigest()
+
+    def _listing(self, folder: str, *, deep: bool) -> bytes:
+        lines = []
+        for name, entry in self.entries(folder, deep=deep):
+            status = entry.stat(follow_symlinks=False)
+            content = Path(entry).readlink() if entry.is_symlink() else (status.st_size, status.st_mtime_ns)
+            lines.append(f"{folder}/{name}\0{content}\0")
+        return os.fsencode("".join(lines))
 
 
 def gcc_folder(major: int) -> str:
