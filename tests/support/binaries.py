@@ -46,7 +46,10 @@ def pack(folder, members, *, name="demo", version="1.0", tag="cp310-cp310-linux_
     with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
         for member, content in members.items():
             archive.writestr(zipfile.ZipInfo(member), content, zipfile.ZIP_DEFLATED)
-        headers = {"METADATA": f"Name: {name}\nVersion: {version}\n{metadata}", "WHEEL": f"Tag: {tag}\n"}
+        headers = {
+            "METADATA": f"Name: {name}\nVersion: {version}\n{metadata}",
+            "WHEEL": f"Wheel-Version: 1.0\nTag: {tag}\n",
+        }
         for member, content in headers.items():
             archive.writestr(zipfile.ZipInfo(f"{info}/{member}"), content)
     return path

@@ -7,11 +7,11 @@ import shutil
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 
 from edgebuild import events
 from edgebuild.errors import DownloadError
-from edgebuild.packages.links import Link, read_links
+from edgebuild.packages.links import ARCHIVE_SUFFIXES, Link, read_links
 from edgebuild.packages.pip_settings import PipSettings, read_pip_settings
 from edgebuild.system.credentials import public_url
 from edgebuild.system.files import read_limited, replacing, sha256_of
@@ -46,11 +46,18 @@ class IndexClient:
         """The wheels and sdists of the project of this normalised name."""
         if (name, index) not in self._pages:
             links = self._in_index(index, name) if index else self._in_pips_sources(name)
-            self._pages[name, index] = [link for link in links if link.is_named(name)]
+            self._pages[name, index] = [link for link in links if link.belongs_to(name)]
         return self._pages[name, index]
 
     def fetch(self, link: Link, path: Path, sha256: str | None) -> None:
-        if source := local_path(link.url):
+        source = local_path(link.url)
+        if source and link.base.startswith("http"):
+            raise DownloadError(
+                "download-refused",
+                f"{public_url(link.base)} links to {source}, a file on this machine.",
+                "Correct the index, or give the wheel as a file.",
+            )
+        if source:
             _copy(source, path, sha256)
             return
         from edgebuild.system.download import download  # requests is slow to import
@@ -82,13 +89,14 @@ class IndexClient:
             except DownloadError as failure:
                 self._failures[source] = failure
                 events.say(f"Skipping one of pip's sources. {failure}")
-        if self._failures and not any(link.is_named(name) for link in links):
+        if self._failures and not any(link.belongs_to(name) for link in links):
             raise DownloadError.of(failure.findings[0] for failure in self._failures.values())
         return links
 
     def _in_index(self, index: str, name: str) -> list[Link]:
         folder = local_path(index)
         if folder is None:
+            self._transport.log_in(index)
             parts = urlsplit(index)
             return self._at(parts._replace(path=f"{parts.path.rstrip('/')}/{name}/").geturl())
         if not folder.is_dir():
@@ -101,8 +109,9 @@ class IndexClient:
         """The links on a page, the files in a folder, or the one file that the address names."""
         path = local_path(address)
         if path is None:
-            if Link(address).is_archive:
+            if Link(address).filename.endswith(ARCHIVE_SUFFIXES):
                 return [Link(address)]
+            self._transport.log_in(address)
             page = self._transport.page(address)
             return _parsed(page.content, page.address) if page else []
         if path.is_dir():
@@ -115,7 +124,9 @@ class IndexClient:
         return [Link(path.as_uri())]
 
     def _require_secure(self, source: str) -> None:
-        if source.startswith("http:") and not _is_loopback(source) and not self._settings.trusts(source):
+        if local_path(source) or not source.startswith("http:"):
+            return
+        if not _is_loopback(source) and not self._settings.trusts(source):
             raise DownloadError(
                 "download-refused",
                 f"{public_url(source)} is plain HTTP, and pip's trusted-host setting does not name it.",
@@ -125,8 +136,12 @@ class IndexClient:
 
 def local_path(address: str) -> Path | None:
     """The file or folder that an address names, unless it is on the network."""
-    if address.startswith("file:"):
-        return Link(address).path.absolute()
+    try:
+        parts = urlsplit(address)
+    except ValueError:
+        raise DownloadError("download-failed", f"{public_url(address)} is not an address.", "Correct it.") from None
+    if parts.scheme == "file":
+        return Path(unquote(parts.path, errors="surrogateescape")).absolute()
     if "://" in address:
         return None
     return Path(os.path.expanduser(address)).absolute()  # noqa: PTH111 (Path's own raises for an unknown user)
@@ -147,9 +162,7 @@ def _parsed(page: bytes, address: str) -> list[Link]:
         raise DownloadError(
             "download-failed", f"{public_url(address)} is not a page of a package index.", "Check the address."
         ) from None
-    if local_path(address):
-        return links
-    return [link for link in links if link.url.startswith(("http://", "https://"))]
+    return links
 
 
 def _copy(source: Path, path: Path, sha256: str | None) -> None:

@@ -2,43 +2,44 @@
 
 import re
 from html.parser import HTMLParser
-from pathlib import Path
-from urllib.parse import parse_qs, unquote, urldefrag, urljoin, urlsplit
+from urllib.parse import parse_qsl, unquote, urljoin
 
 import msgspec
 from packaging.utils import canonicalize_name
 
+ARCHIVE_SUFFIXES = (".whl", ".tar.gz", ".zip")
+
 
 class Link(msgspec.Struct, frozen=True, rename="kebab"):
-    url: str
+    """Its addresses may carry credentials. `url` is made absolute only on demand, since a page has thousands."""
+
+    href: str = msgspec.field(name="url")
     hashes: dict[str, str] = {}
     requires_python: str | None = None
     yanked: bool | str | None = False
+    base: str = ""
+
+    @property
+    def url(self) -> str:
+        return urljoin(self.base, self.href)
 
     @property
     def filename(self) -> str:
-        return self.path.name
-
-    @property
-    def path(self) -> Path:
-        """Where a file address leads."""
-        return Path(unquote(urlsplit(self.url).path, errors="surrogateescape"))
+        path = self.href.partition("#")[0].partition("?")[0]
+        return unquote(path).rpartition("/")[2]
 
     @property
     def sha256(self) -> str | None:
         return self.hashes.get("sha256", "").lower() or None
 
-    def matches(self, filename: str, sha256: str | None) -> bool:
+    def belongs_to(self, project: str) -> bool:
+        """Whether it is a wheel or an sdist of the project with this normalised name."""
+        filename = self.filename
+        return filename.endswith(ARCHIVE_SUFFIXES) and bool(re.match(rf"{project}-\d", canonicalize_name(filename)))
+
+    def may_have(self, sha256: str | None) -> bool:
         """A hash that either side lacks rules nothing out."""
-        return self.filename == filename and (sha256 is None or self.sha256 in (None, sha256))
-
-    @property
-    def is_archive(self) -> bool:
-        return self.filename.endswith((".whl", ".tar.gz", ".zip"))
-
-    def is_named(self, project: str) -> bool:
-        """Whether it is a wheel or an sdist of the project of this normalised name."""
-        return bool(re.match(rf"{project}-\d", canonicalize_name(self.filename))) and self.is_archive
+        return sha256 is None or self.sha256 in (None, sha256)
 
 
 class _JsonPage(msgspec.Struct):
@@ -53,20 +54,26 @@ class _HtmlPage(HTMLParser):
 
     def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
         attributes = dict(attrs)
-        url, fragment = urldefrag(attributes.get("href") or "")
+        href, _, fragment = (attributes.get("href") or "").partition("#")
         if tag == "base":
-            self.base = url
-        elif tag == "a" and url:
-            hashes = {name: values[0] for name, values in parse_qs(fragment).items()}
-            self.files.append(Link(url, hashes, attributes.get("data-requires-python"), "data-yanked" in attributes))
+            self.base = href
+        elif tag == "a":
+            link = Link(
+                href,
+                hashes=dict(parse_qsl(fragment)),
+                requires_python=attributes.get("data-requires-python"),
+                yanked="data-yanked" in attributes,
+            )
+            self.files.append(link)
 
 
 def read_links(page: bytes, address: str) -> list[Link]:
-    """With absolute addresses. Raises ValueError if the page is malformed."""
+    """Raises ValueError if the page is malformed."""
     if page.lstrip().startswith(b"{"):
         links = msgspec.json.decode(page, type=_JsonPage).files
     else:
         html = _HtmlPage()
         html.feed(page.decode(errors="replace"))
-        links, address = html.files, urljoin(address, html.base)
-    return [msgspec.structs.replace(link, url=urljoin(address, link.url)) for link in links]
+        links = html.files
+        address = urljoin(address, html.base)
+    return [msgspec.structs.replace(link, base=address) for link in links]

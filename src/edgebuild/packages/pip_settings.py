@@ -26,6 +26,7 @@ class PipSettings:
     client_cert: str | None
     proxy: str | None
     timeout: float
+    asks_keyring: bool
 
     def trusts(self, address: str) -> bool:
         """Whether trusted-host names its host, alone or with its port."""
@@ -51,6 +52,7 @@ def read_pip_settings() -> PipSettings:
         client_cert=_existing_file(values, "client-cert"),
         proxy=values.get("proxy"),
         timeout=timeout,
+        asks_keyring=values.get("keyring-provider") == "subprocess",
     )
 
 

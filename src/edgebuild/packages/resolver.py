@@ -1,8 +1,10 @@
 """Choosing one version of each dependency. resolvelib does the search, as it does for pip."""
 
 import functools
+import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import resolvelib
 from packaging.requirements import InvalidRequirement, Requirement
@@ -22,7 +24,7 @@ _IMPOSSIBLE = "<impossible>"  # the one dependency of a candidate that cannot be
 
 
 @dataclass(frozen=True)
-class Candidate:
+class ProjectVersion:
     """One version of a project. `requires` may have to download it, and gives None if it turns out unusable."""
 
     name: str
@@ -39,7 +41,7 @@ class Candidate:
 
 
 @dataclass(frozen=True)
-class Need:
+class Dependency:
     """A requirement on a project, or on one of its extras."""
 
     name: str
@@ -52,9 +54,9 @@ class Need:
 
 
 # The versions of a project that meet a specifier, best first. The search reads only as many as it needs.
-Finder = Callable[[str, SpecifierSet], Iterable[Candidate]]
+Finder = Callable[[str, SpecifierSet], Iterable[ProjectVersion]]
 _Key = tuple[str, str]
-_Cause = RequirementInformation[Need, Candidate]
+_Cause = RequirementInformation[Dependency, ProjectVersion]
 
 
 class UnsatisfiableError(DownloadError):
@@ -76,8 +78,8 @@ class Problem:
 
     target: Compatibility
     requirements: Sequence[str]
-    given: Mapping[str, Candidate]
-    installed: Mapping[str, Candidate]
+    given: Mapping[str, ProjectVersion]
+    installed: Mapping[str, ProjectVersion]
 
     def has(self, name: str) -> bool:
         return name in self.given or name in self.installed
@@ -92,10 +94,9 @@ class Problem:
 def resolve(problem: Problem, find: Finder) -> list[IndexFile]:
     """The wheels from `find` that complete what is given and installed."""
     provider = _Provider(problem, find)
-    roots = [Need(name, SpecifierSet()) for name in problem.given]
-    roots += provider.needs(problem.requirements, extra="")
+    resolver = resolvelib.Resolver(provider, resolvelib.BaseReporter())
     try:
-        result = resolvelib.Resolver(provider, resolvelib.BaseReporter()).resolve(roots, max_rounds=ROUND_LIMIT)
+        result = resolver.resolve(provider.roots, max_rounds=ROUND_LIMIT)
     except resolvelib.ResolutionImpossible as conflict:
         raise UnsatisfiableError(list(conflict.causes), problem.target) from None
     except resolvelib.ResolutionTooDeep:
@@ -125,14 +126,29 @@ def _describe(cause: _Cause) -> str:
     return f"{cause.parent.name} {cause.parent.version} needs {cause.requirement}."
 
 
-class _Provider(resolvelib.AbstractProvider[Need, Candidate, _Key]):
+class _Priority(NamedTuple):
+    """The lowest is decided first, and so gets its newest version. pip goes by the same order."""
+
+    is_not_given: bool
+    is_not_in_conflict: bool
+    is_not_pinned: bool
+    has_no_ceiling: bool
+    place_asked: float
+    takes_any_version: bool
+    key: _Key
+
+
+class _Provider(resolvelib.AbstractProvider[Dependency, ProjectVersion, _Key]):
     """An extra is searched as a project of its own, which depends on the same version of the plain one."""
 
     def __init__(self, problem: Problem, find: Finder) -> None:
         self._problem = problem
         self._find = find
+        self.roots = [Dependency(name, SpecifierSet()) for name in problem.given]
+        self.roots += self._needs(problem.requirements, extra="")
+        self._places = {self.identify(need): place for place, need in enumerate(self.roots)}
 
-    def needs(self, requirements: Iterable[str], extra: str) -> list[Need]:
+    def _needs(self, requirements: Iterable[str], extra: str) -> list[Dependency]:
         needs = []
         for requirement in map(parse_requirement, requirements):
             name = canonicalize_name(requirement.name)
@@ -144,49 +160,55 @@ class _Provider(resolvelib.AbstractProvider[Need, Candidate, _Key]):
                     f"{name} is required from an address of its own, and edgebuild takes wheels only from indexes.",
                     f"Give a wheel of {name} with --wheel.",
                 )
-            for wanted in sorted(requirement.extras) or [""]:
-                needs.append(Need(name, requirement.specifier, canonicalize_name(wanted)))
+            for wanted in ["", *sorted(requirement.extras)]:
+                needs.append(Dependency(name, requirement.specifier, canonicalize_name(wanted)))
         return needs
 
-    def identify(self, requirement_or_candidate: Need | Candidate) -> _Key:
+    def identify(self, requirement_or_candidate: Dependency | ProjectVersion) -> _Key:
         return requirement_or_candidate.name, requirement_or_candidate.extra
 
     def get_preference(
         self,
         identifier: _Key,
-        resolutions: Mapping[_Key, Candidate],
-        candidates: Mapping[_Key, Iterator[Candidate]],
+        resolutions: Mapping[_Key, ProjectVersion],
+        candidates: Mapping[_Key, Iterator[ProjectVersion]],
         information: Mapping[_Key, Iterator[_Cause]],
         backtrack_causes: Sequence[_Cause],
-    ) -> tuple[bool, bool, bool, bool, bool, _Key]:
-        """The most constrained project first, so that few wheels are downloaded in vain."""
-        operators = {clause.operator for cause in information[identifier] for clause in cause.requirement.specifier}
-        is_given = identifier[0] in self._problem.given
-        is_in_conflict = any(self.identify(cause.requirement) == identifier for cause in backtrack_causes)
-        is_pinned = not operators.isdisjoint({"==", "==="})
-        has_ceiling = not operators.isdisjoint({"<", "<=", "~="})
-        return not is_given, not is_in_conflict, not is_pinned, not has_ceiling, not operators, identifier
+    ) -> _Priority:
+        causes = list(information[identifier])
+        operators = {clause.operator for cause in causes for clause in cause.requirement.specifier}
+        in_conflict = {self.identify(cause.requirement) for cause in backtrack_causes}
+        in_conflict |= {self.identify(cause.parent) for cause in backtrack_causes if cause.parent}
+        return _Priority(
+            is_not_given=identifier[0] not in self._problem.given,
+            is_not_in_conflict=identifier not in in_conflict,
+            is_not_pinned=operators.isdisjoint({"==", "==="}),
+            has_no_ceiling=operators.isdisjoint({"<", "<=", "~="}),
+            place_asked=self._places.get(identifier, math.inf),
+            takes_any_version=not operators,
+            key=identifier,
+        )
 
     def find_matches(
         self,
         identifier: _Key,
-        requirements: Mapping[_Key, Iterator[Need]],
-        incompatibilities: Mapping[_Key, Iterator[Candidate]],
-    ) -> Callable[[], Iterable[Candidate]]:
+        requirements: Mapping[_Key, Iterator[Dependency]],
+        incompatibilities: Mapping[_Key, Iterator[ProjectVersion]],
+    ) -> Callable[[], Iterable[ProjectVersion]]:
         name, extra = identifier
         specifier = SpecifierSet()
         for need in (*requirements[identifier], *requirements.get((name, ""), ())):
             specifier &= need.specifier
-        return functools.partial(self._matches, Need(name, specifier, extra), set(incompatibilities[identifier]))
+        return functools.partial(self._matches, Dependency(name, specifier, extra), set(incompatibilities[identifier]))
 
-    def _matches(self, need: Need, rejected: set[Candidate]) -> Iterator[Candidate]:
+    def _matches(self, need: Dependency, rejected: set[ProjectVersion]) -> Iterator[ProjectVersion]:
         seen = {candidate.version for candidate in rejected}
         for candidate in self._offers(need):
             if candidate.meets(need.specifier) and candidate.version not in seen:
                 seen.add(candidate.version)
                 yield replace(candidate, extra=need.extra)
 
-    def _offers(self, need: Need) -> Iterator[Candidate]:
+    def _offers(self, need: Dependency) -> Iterator[ProjectVersion]:
         if need.name in self._problem.given:
             yield self._problem.given[need.name]
         elif need.name != _IMPOSSIBLE:
@@ -194,14 +216,14 @@ class _Provider(resolvelib.AbstractProvider[Need, Candidate, _Key]):
                 yield self._problem.installed[need.name]
             yield from self._find(need.name, need.specifier)
 
-    def is_satisfied_by(self, requirement: Need, candidate: Candidate) -> bool:
+    def is_satisfied_by(self, requirement: Dependency, candidate: ProjectVersion) -> bool:
         return candidate.meets(requirement.specifier)
 
-    def get_dependencies(self, candidate: Candidate) -> list[Need]:
+    def get_dependencies(self, candidate: ProjectVersion) -> list[Dependency]:
         requires = candidate.requires()
         if requires is None:
-            return [Need(_IMPOSSIBLE, SpecifierSet())]
-        needs = self.needs(requires, candidate.extra)
+            return [Dependency(_IMPOSSIBLE, SpecifierSet())]
+        needs = self._needs(requires, candidate.extra)
         if candidate.extra:
-            needs.insert(0, Need(candidate.name, SpecifierSet(f"==={candidate.version}")))
+            needs.insert(0, Dependency(candidate.name, SpecifierSet(f"==={candidate.version}")))
         return needs

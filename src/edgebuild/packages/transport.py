@@ -12,12 +12,14 @@ from urllib3.exceptions import InsecureRequestWarning
 
 from edgebuild.errors import DownloadError
 from edgebuild.packages.pip_settings import PipSettings
+from edgebuild.system import process
 from edgebuild.system.credentials import public_url
 from edgebuild.system.download import HttpStatusError
 from edgebuild.system.files import human_size
 
 _ACCEPT = "application/vnd.pypi.simple.v1+json, application/vnd.pypi.simple.v1+html;q=0.2, text/html;q=0.1"
 _CONNECT_SECONDS = 10
+_KEYRING_SECONDS = 60
 _RETRY = Retry(total=2, backoff_factor=0.25, status_forcelist=(429, 500, 502, 503, 504), raise_on_status=False)
 
 
@@ -29,17 +31,26 @@ class Page(NamedTuple):
 class Transport:
     def __init__(self, settings: PipSettings, page_limit: int) -> None:
         self._page_limit = page_limit
-        self._timeout = settings.timeout
+        self._settings = settings
         self._adapter = _Adapter(settings)
         self.session = requests.Session()
         self.session.mount("http://", self._adapter)
         self.session.mount("https://", self._adapter)
 
+    def log_in(self, address: str) -> None:
+        """Send the address's login with every later request to its host. requests itself reads ~/.netrc."""
+        parts = urlsplit(address)
+        if not parts.username or _origin(address) in self._adapter.logins:
+            return
+        user, password = unquote(parts.username), unquote(parts.password or "")
+        if not password and self._settings.asks_keyring:
+            password = _keyring_password(address, user)
+        self._adapter.logins[_origin(address)] = (user, password)
+
     def page(self, address: str) -> Page | None:
         """None if there is no such page."""
-        timeouts = (min(_CONNECT_SECONDS, self._timeout), self._timeout)
+        timeouts = (min(_CONNECT_SECONDS, self._settings.timeout), self._settings.timeout)
         try:
-            self._adapter.remember_credentials(address)
             with self.session.get(address, headers={"Accept": _ACCEPT}, stream=True, timeout=timeouts) as response:
                 if response.status_code in (requests.codes.not_found, requests.codes.gone):
                     return None
@@ -53,6 +64,14 @@ class Transport:
                 f"Could not read {public_url(address)} ({type(cause).__name__}).",
                 "Check the address, the network, and pip's proxy and cert settings.",
             ) from None
+
+
+def _keyring_password(address: str, user: str) -> str:
+    for service in (public_url(address), _origin(address)[1]):
+        answer = process.run(["keyring", "get", service, user], timeout=_KEYRING_SECONDS)
+        if answer.ok:
+            return answer.stdout.strip("\n")
+    return ""
 
 
 def _content(response: requests.Response, limit: int) -> bytes:
@@ -74,17 +93,12 @@ class _Adapter(HTTPAdapter):
     def __init__(self, settings: PipSettings) -> None:
         super().__init__(max_retries=_RETRY)
         self._settings = settings
-        self._credentials: dict[tuple[str, str], tuple[str, str]] = {}
-
-    def remember_credentials(self, address: str) -> None:
-        parts = urlsplit(address)
-        if parts.username:
-            self._credentials[_origin(address)] = (unquote(parts.username), unquote(parts.password or ""))
+        self.logins: dict[tuple[str, str], tuple[str, str]] = {}
 
     def send(self, request: requests.PreparedRequest, **options: Any) -> requests.Response:  # type: ignore[override]
         address, settings = request.url or "", self._settings
-        if _origin(address) in self._credentials:
-            request.prepare_auth(self._credentials[_origin(address)])
+        if _origin(address) in self.logins:
+            request.prepare_auth(self.logins[_origin(address)])
         if settings.trusts(address):
             options["verify"] = False
         elif settings.cert:

@@ -15,17 +15,16 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name, parse_sdist_filename, parse_wheel_filename
 from packaging.version import Version
 
-from edgebuild import events
 from edgebuild.audit.versions import allows_python
 from edgebuild.binary.wheel import Wheel, read_wheel
-from edgebuild.errors import DownloadError, file_errors_as
+from edgebuild.errors import DownloadError
 from edgebuild.packages.compatibility import Compatibility
 from edgebuild.packages.index import IndexClient, IndexFile, local_path
 from edgebuild.packages.links import Link
-from edgebuild.packages.resolver import Candidate, Problem, UnsatisfiableError, parse_requirement, resolve
-from edgebuild.system.cache import Cache, fingerprint
+from edgebuild.packages.resolver import Problem, ProjectVersion, UnsatisfiableError, parse_requirement, resolve
+from edgebuild.packages.wheel_cache import WheelCache
+from edgebuild.system.cache import Cache
 from edgebuild.system.credentials import public_url
-from edgebuild.system.files import write_atomically
 from edgebuild.targets.target import Target
 
 
@@ -34,7 +33,7 @@ class Wheelhouse:
         self.target = target
         self.cache = cache
         self._client = IndexClient()
-        self._read: dict[IndexFile, Wheel] = {}
+        self._candidates: dict[IndexFile, ProjectVersion] = {}
 
     @classmethod
     def of(cls, target: Target, cache: Cache) -> "Wheelhouse":
@@ -52,14 +51,17 @@ class Wheelhouse:
         return self._suitable(link for link in self._client.links(name, index) if not link.yanked)
 
     def download(self, file: IndexFile, index: str | None = None) -> Wheel:
-        for link in self._cached_links(file.name, index):
-            if link.matches(file.filename, file.sha256):
-                return read_wheel(link.path)
+        """The wheel that a listing named, with its hash verified."""
+        store = WheelCache.of(self.cache, self.target, index)
+        for path, sha256 in store.files(file.name):
+            if path.name == file.filename and file.sha256 in (None, sha256):
+                return read_wheel(path)
         self._require_access(index, file.filename)
-        links = self._client.links(file.name, index)
+        # An IndexFile's address lacks credentials and signatures, so the index is asked for the whole one.
+        links = [link for link in self._client.links(file.name, index) if link.filename == file.filename]
         for link in sorted(links, key=lambda link: public_url(link.url) != file.url):
-            if link.matches(file.filename, file.sha256):
-                return read_wheel(self._fetch(link, self._folders(index)[0], file.sha256 or link.sha256))
+            if link.may_have(file.sha256):
+                return read_wheel(self._fetch(link, store, file.sha256 or link.sha256))
         raise _unavailable(file.filename, index, file.sha256)
 
     def obtain(self, requirement: str, index: str | None = None, *, sha256: str | None = None) -> Wheel:
@@ -76,14 +78,14 @@ class Wheelhouse:
     def sdist(self, name: str, version: str, sha256: str) -> Path:
         """The source archive with this hash, from the sources in pip's settings."""
         name = canonicalize_name(name)
-        folder = self.cache.folder("wheels") / f"sdist-{fingerprint(sha256)}"
-        for link in self._verified(folder, name):
-            return link.path
+        store = WheelCache.for_sdist(self.cache, sha256)
+        for path, _ in store.files(name):
+            return path
         self.cache.require_network(f"the source of {name} {version}")
-        for link in self._client.links(name, None):
-            if _is_sdist_of(link, version) and link.sha256 in (None, sha256):
-                return self._fetch(link, folder, sha256)
-        raise _unavailable(f"sdist of {name} {version}", None, sha256)
+        for link in self._client.links(name, index=None):
+            if _is_sdist_of(link, version) and link.may_have(sha256):
+                return self._fetch(link, store, sha256)
+        raise _unavailable(f"sdist of {name} {version}", index=None, sha256=sha256)
 
     def dependencies(
         self,
@@ -119,34 +121,35 @@ class Wheelhouse:
                 return wheel
         return None
 
-    def _cached_candidates(self, problem: Problem, name: str, specifier: SpecifierSet) -> Iterable[Candidate]:
+    def _cached_candidates(self, problem: Problem, name: str, specifier: SpecifierSet) -> Iterable[ProjectVersion]:
         present = problem.installed.get(name)
         if present and present.meets(specifier) and not self.cache.offline:
             return []  # sparing a download is no reason to replace what is installed
-        return map(self._candidate, self._cached(name, specifier, None))
+        return map(self._candidate, self._cached(name, specifier))
 
-    def _all_candidates(self, name: str, specifier: SpecifierSet) -> Iterator[Candidate]:
-        yield from map(self._candidate, self._cached(name, specifier, None))
-        yield from map(self._candidate, self._offered(name, specifier, None))
+    def _all_candidates(self, name: str, specifier: SpecifierSet) -> Iterator[ProjectVersion]:
+        yield from map(self._candidate, self._cached(name, specifier))
+        yield from map(self._candidate, self._offered(name, specifier))
 
-    def _candidate(self, file: IndexFile) -> Candidate:
-        return Candidate(file.name, file.version, functools.partial(self._requirements_of, file), file)
+    def _candidate(self, file: IndexFile) -> ProjectVersion:
+        if file not in self._candidates:
+            requires = functools.cache(lambda: self._requirements_of(file))
+            self._candidates[file] = ProjectVersion(file.name, file.version, requires, file)
+        return self._candidates[file]
 
     def _requirements_of(self, file: IndexFile) -> Sequence[str] | None:
         """None for a wheel that pip would pass over."""
-        if file not in self._read:
-            self._read[file] = self.download(file)
-        wheel = self._read[file]
+        wheel = self.download(file)
         if wheel.name != file.name or Version(wheel.version) != Version(file.version):
             return None
         if not allows_python(wheel.requires_python, self.python) or not all(map(_is_valid, wheel.requires)):
             return None
         return wheel.requires
 
-    def _cached(self, name: str, specifier: SpecifierSet, index: str | None) -> list[IndexFile]:
+    def _cached(self, name: str, specifier: SpecifierSet, index: str | None = None) -> list[IndexFile]:
         return _meeting(specifier, self._suitable(self._cached_links(name, index)))
 
-    def _offered(self, name: str, specifier: SpecifierSet, index: str | None) -> list[IndexFile]:
+    def _offered(self, name: str, specifier: SpecifierSet, index: str | None = None) -> list[IndexFile]:
         """A yanked wheel is offered only where its very version is asked for, and no other has it (PEP 592)."""
         files = _meeting(specifier, self.listing(name, index))
         if not files and any(clause.operator in ("==", "===") and "*" not in clause.version for clause in specifier):
@@ -156,6 +159,8 @@ class Wheelhouse:
     def _suitable(self, links: Iterable[Link]) -> list[IndexFile]:
         ranked = []
         for link in links:
+            if not link.filename.endswith(("-any.whl", f"_{self.target.arch}.whl")):  # spares parsing most names
+                continue
             try:
                 name, version, build, tags = parse_wheel_filename(link.filename)
             except ValueError:
@@ -187,53 +192,25 @@ class Wheelhouse:
         if not self._can_reach(index):
             self.cache.require_network(what)
 
-    def _folders(self, index: str | None) -> list[Path]:
-        """The cache's folder for an index; then the one that edgebuild 0.1 named by the address as it was typed."""
-        place = index
-        if index:
-            place = str(local_path(index) or public_url(index))
-        prefix = f"{self.target.arch}-py{self.python}"
-        names = [f"{prefix}-{fingerprint([self.target.glibc, key])[:8]}" for key in dict.fromkeys([place, index])]
-        return [self.cache.root / "wheels" / name for name in names]
-
     def _cached_links(self, name: str, index: str | None) -> list[Link]:
-        return [link for folder in self._folders(index) for link in self._verified(folder, name)]
+        files = WheelCache.of(self.cache, self.target, index).files(name)
+        return [Link(path.as_uri(), hashes={"sha256": sha256}) for path, sha256 in files]
 
-    def _verified(self, folder: Path, name: str) -> Iterator[Link]:
-        """The project's files that still have the hash which was noted beside them. Any other file is not ours."""
-        for path in sorted(folder.glob("*")):
-            if not Link(path.as_uri()).is_named(name):
-                continue
-            try:
-                noted = path.with_suffix(".sha256").read_text(errors="replace")
-                is_intact = noted == self.cache.hashes([path])[0]
-            except OSError:
-                continue
-            if is_intact:
-                yield Link(path.as_uri(), hashes={"sha256": noted})
-
-    @file_errors_as(DownloadError)
-    def _fetch(self, link: Link, folder: Path, sha256: str | None) -> Path:
-        path = self.cache.folder("wheels") / folder.name / link.filename
-        with self.cache.lock(f"wheels/{folder.name}"):
-            if sha256 is None or not path.is_file() or self.cache.hashes([path]) != [sha256]:
-                with events.step(f"Downloading {link.filename}"):
-                    self._client.fetch(link, path, sha256)
-            write_atomically(path.with_suffix(".sha256"), self.cache.hashes([path])[0])
-        return path
+    def _fetch(self, link: Link, store: WheelCache, sha256: str | None) -> Path:
+        return store.add(link.filename, sha256, functools.partial(self._client.fetch, link, sha256=sha256))
 
 
-def _given(wheel: Wheel) -> Candidate:
-    return Candidate(wheel.name, wheel.version, lambda: wheel.requires)
+def _given(wheel: Wheel) -> ProjectVersion:
+    return ProjectVersion(wheel.name, wheel.version, lambda: wheel.requires)
 
 
-def _installed(name: str, version: str, search_path: Sequence[str]) -> Candidate:
+def _installed(name: str, version: str, search_path: Sequence[str]) -> ProjectVersion:
     def requires() -> list[str]:
         for distribution in importlib.metadata.distributions(name=name, path=list(search_path)):
             return list(filter(_is_valid, distribution.requires or ()))
         return []
 
-    return Candidate(name, version, requires)
+    return ProjectVersion(name, version, requires)
 
 
 def _is_valid(requirement: str) -> bool:
