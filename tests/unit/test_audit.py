@@ -4,6 +4,7 @@ import pytest
 from msgspec.structs import replace
 from packaging.tags import parse_tag
 
+from edgebuild.audit.gpu import check_gpu_code, runs_on
 from edgebuild.audit.wheel import judge
 from edgebuild.binary.elf import Elf
 from edgebuild.binary.fatbin import GpuCode
@@ -118,18 +119,39 @@ def test_the_tensorrt_provider_is_optional():
 
 
 @pytest.mark.parametrize(
-    ("code", "runs_on"),
+    ("code", "sms"),
     [
-        (GpuCode("sm", 87), [87, 89]),
-        (GpuCode("sm", 100, "a"), [100]),
-        (GpuCode("sm", 100, "f"), [100, 103]),
-        (GpuCode("compute", 89), [89, 100, 103, 110]),
-        (GpuCode("compute", 100, "a"), [100]),
-        (GpuCode("compute", 100, "f"), [100, 103]),
+        ("sm_87", [87, 89]),
+        ("sm_100a", [100]),
+        ("sm_100f", [100, 103]),
+        ("sm_120f", [121]),
+        ("compute_89", [89, 100, 103, 110, 121]),
+        ("compute_100a", [100]),
+        ("compute_100f", [100, 103]),
     ],
 )
-def test_where_gpu_code_runs(code, runs_on):
-    assert [sm for sm in (72, 86, 87, 89, 100, 103, 110) if code.runs_on(sm)] == runs_on
+def test_where_gpu_code_runs(code, sms):
+    assert [sm for sm in (72, 86, 87, 89, 100, 103, 110, 121) if runs_on(code, sm)] == sms
+
+
+def test_each_sm_that_was_asked_for_is_checked():
+    libraries = {"liba.so": Elf("aarch64", fatbins=(SM_87,))}
+    [finding] = check_gpu_code(libraries, ORIN, sms=(72, 87))
+    assert finding.message.startswith("The wheel has no GPU code that runs on SM 72.")
+    assert list(check_gpu_code(libraries, PC, sms=(87,))) == []
+
+
+def test_a_package_that_keeps_its_libraries_in_a_folder_of_its_own():
+    def files(*fatbins):
+        needed = ("libggml.so.0", "libcudart.so.12")
+        return {
+            "llama_cpp/lib/libllama.so": Elf("aarch64", "libllama.so.0", needed, runpath=("$ORIGIN",)),
+            "llama_cpp/lib/libggml.so": Elf("aarch64", "libggml.so.0", fatbins=fatbins),
+        }
+
+    wheel = {"name": "llama-cpp-python", "tag": "py3-none-linux_aarch64"}
+    assert verdict(files=files(SM_87), **wheel) == []
+    assert verdict(files=files(frozenset({GpuCode("sm", 90)})), **wheel) == ["error gpu-code"]
 
 
 def test_code_for_the_sm_in_only_a_few_source_files():

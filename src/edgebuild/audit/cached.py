@@ -20,11 +20,11 @@ def require(findings: list[Finding], *, force: bool = False) -> None:
 
 
 def audit(wheel: Path, target: Target, cache: Cache, sms: Sequence[int] = ()) -> list[Finding]:
-    def look() -> list[Finding]:
-        from edgebuild.audit.wheel import audit_wheel
+    def run_audit() -> list[Finding]:
+        from edgebuild.audit.wheel import audit_wheel  # pyelftools is slow to import
 
         with events.step(f"Auditing {wheel.name}"):
             return audit_wheel(wheel, target, sms)
 
     lasting = structs.replace(target, packages={}, free_memory_mb=None, free_disk_mb=None)
-    return cache.remember(["audit", stamp(wheel), lasting, sms], list[Finding], look)
+    return cache.remember(["audit", stamp(wheel), lasting, sms], list[Finding], run_audit)

@@ -43,6 +43,14 @@ def check_gpu_code(binaries: Mapping[str, "Elf"], target: Target, sms: Sequence[
             yield finding
 
 
+def _is_specialised(fatbin: frozenset[GpuCode]) -> bool:
+    return all(code.variant for code in fatbin)
+
+
+def _serves(fatbin: frozenset[GpuCode], sm: int) -> bool:
+    return any(code.runs_on(sm) for code in fatbin)
+
+
 def _check_library(name: str, elf: "Elf", sm: int) -> Finding | None:
     usable = [code for code in elf.gpu_code if code.runs_on(sm)]
     machine_code = [code for code in usable if code.kind == "sm"]
@@ -51,8 +59,8 @@ def _check_library(name: str, elf: "Elf", sm: int) -> Finding | None:
     if not usable:
         return error("wheel-gpu-code", f"The wheel has no GPU code that runs on SM {sm}.\n{held}", fix)
     # Kernels written for one newer GPU are chosen at run time, so they do not count and some gaps are normal.
-    general = [fatbin for fatbin in elf.fatbins if not all(code.variant for code in fatbin)]
-    served = sum(any(code.runs_on(sm) for code in fatbin) for fatbin in general)
+    general = [fatbin for fatbin in elf.fatbins if not _is_specialised(fatbin)]
+    served = sum(_serves(fatbin, sm) for fatbin in general)
     if served * 2 < len(general):
         return warning(
             "wheel-gpu-code-partial",

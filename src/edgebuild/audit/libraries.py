@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping
 from pathlib import PurePosixPath
+from typing import NamedTuple
 
 from edgebuild.audit.versions import numbers
 from edgebuild.audit.wording import REBUILD, some
@@ -25,6 +26,12 @@ _SAME_RELEASE = {
 }
 
 
+class _SymbolVersion(NamedTuple):
+    numbers: tuple[int, ...]
+    name: str
+    member: str  # that needs it
+
+
 def external_needs(binaries: Mapping[str, Elf]) -> dict[str, list[str]]:
     """Each library that the wheel needs and does not hold, with the members that need it."""
     held = _held(binaries)
@@ -37,11 +44,10 @@ def external_needs(binaries: Mapping[str, Elf]) -> dict[str, list[str]]:
 
 
 def check_needed(binaries: Mapping[str, Elf]) -> Iterator[Finding]:
-    others = [
-        f"{library}, for {some(members)}"
-        for library, members in sorted(external_needs(binaries).items())
-        if not (_ON_EVERY_SYSTEM.fullmatch(library) or _SUPPLIED.fullmatch(library))
-    ]
+    others = []
+    for library, members in sorted(external_needs(binaries).items()):
+        if not (_ON_EVERY_SYSTEM.fullmatch(library) or _SUPPLIED.fullmatch(library)):
+            others.append(f"{library}, for {some(members)}")
     if others:
         yield warning(
             "wheel-library-unchecked",
@@ -51,50 +57,60 @@ def check_needed(binaries: Mapping[str, Elf]) -> Iterator[Finding]:
 
 
 def check_symbol_versions(binaries: Mapping[str, Elf], target: Target) -> Iterator[Finding]:
-    for prefix, library, available in (("GLIBC_", "glibc", target.glibc), ("GLIBCXX_", "libstdc++", target.glibcxx)):
-        needs = sorted(_versions_needed(binaries, prefix), reverse=True)
-        if not needs:
-            continue
-        if not available:
-            yield warning(
-                "wheel-unchecked", f"The wheel needs {needs[0][1]}; the {library} of {target.name} is unknown."
-            )
-        elif lacking := [(version, member) for level, version, member in needs if level > numbers(available)]:
-            message = (
-                f"The wheel needs a newer {library} than {target.name} has, which ends at {prefix}{available}.\n"
-                f"It needs {some(version for version, _ in lacking)}, in {some(member for _, member in lacking)}."
-            )
-            if library == "glibc":
-                yield error("wheel-glibc", message, REBUILD)
-            else:
-                yield error("wheel-glibcxx", message, f"{REBUILD}\nOr install a newer libstdc++6 on the target.")
+    glibc = _versions_needed(binaries, "GLIBC_")
+    if glibc and not target.glibc:
+        yield _unchecked("glibc", glibc, target)
+    elif message := _shortfall("glibc", glibc, f"GLIBC_{target.glibc}", target):
+        yield error("wheel-glibc", message, REBUILD)
+    glibcxx = _versions_needed(binaries, "GLIBCXX_")
+    if glibcxx and not target.glibcxx:
+        yield _unchecked("libstdc++", glibcxx, target)
+    elif message := _shortfall("libstdc++", glibcxx, f"GLIBCXX_{target.glibcxx}", target):
+        yield error("wheel-glibcxx", message, f"{REBUILD}\nOr install a newer libstdc++6 on the target.")
 
 
 def check_runpaths(binaries: Mapping[str, Elf]) -> Iterator[Finding]:
-    loose = {
-        name: entries
-        for name, elf in binaries.items()
-        if (entries := [entry for entry in elf.runpath if not entry.startswith(("$ORIGIN", "${ORIGIN}"))])
-    }
-    if loose:
-        places = some(entry or "the current folder (an empty entry)" for entries in loose.values() for entry in entries)
+    members, places = [], []
+    for member, elf in binaries.items():
+        for entry in elf.runpath:
+            if not entry.startswith(("$ORIGIN", "${ORIGIN}")):
+                members.append(member)
+                places.append(entry or "the current folder (an empty entry)")
+    if members:
         yield warning(
             "wheel-runpath",
             f"The wheel looks for libraries outside itself, and loads whatever lies there.\n"
-            f"The RUNPATH of {some(loose)} names {places}.",
+            f"The RUNPATH of {some(members)} names {some(places)}.",
             "Build it with CMAKE_BUILD_WITH_INSTALL_RPATH=ON and CMAKE_INSTALL_RPATH=$ORIGIN.",
         )
 
 
+def _unchecked(library: str, needs: list[_SymbolVersion], target: Target) -> Finding:
+    return warning("wheel-unchecked", f"The wheel needs {needs[0].name}; the {library} of {target.name} is unknown.")
+
+
+def _shortfall(library: str, needs: list[_SymbolVersion], newest: str, target: Target) -> str | None:
+    lacking = [need for need in needs if need.numbers > numbers(newest)]
+    if not lacking:
+        return None
+    return (
+        f"The wheel needs a newer {library} than {target.name} has, which ends at {newest}.\n"
+        f"It needs {some(need.name for need in lacking)}, in {some(need.member for need in lacking)}."
+    )
+
+
 def _held(binaries: Mapping[str, Elf]) -> set[str | None]:
-    return {known for name, elf in binaries.items() for known in (PurePosixPath(name).name, elf.soname)}
+    """The names under which the loader knows the wheel's own libraries, in whichever folder they are."""
+    return {PurePosixPath(member).name for member in binaries} | {elf.soname for elf in binaries.values()}
 
 
-def _versions_needed(binaries: Mapping[str, Elf], prefix: str) -> Iterator[tuple[tuple[int, ...], str, str]]:
-    """The level, the name and the member of each version that the system must supply."""
+def _versions_needed(binaries: Mapping[str, Elf], prefix: str) -> list[_SymbolVersion]:
+    """Those that the system must supply, newest first."""
+    needs = []
     held = _held(binaries)
     for member, elf in binaries.items():
-        for library, versions in elf.versions_needed.items():
-            for version in () if library in held else versions:
+        for library in elf.versions_needed.keys() - held:
+            for version in elf.versions_needed[library]:
                 if match := re.fullmatch(rf"{prefix}([\d.]+)", _SAME_RELEASE.get(version, version)):
-                    yield numbers(match[1]), version, member
+                    needs.append(_SymbolVersion(numbers(match[1]), version, member))
+    return sorted(needs, reverse=True)

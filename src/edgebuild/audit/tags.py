@@ -1,14 +1,13 @@
 """A wheel's tags against the target, and against what the wheel really holds."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
-from packaging import tags
-from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.tags import Tag
 from packaging.utils import parse_wheel_filename
 from packaging.version import Version
 
-from edgebuild.audit.versions import numbers
+from edgebuild.audit.versions import allows_python, numbers, supported_tags
 from edgebuild.audit.wording import REBUILD, some
 from edgebuild.binary.elf import Elf
 from edgebuild.binary.wheel import Wheel
@@ -18,24 +17,23 @@ from edgebuild.targets.target import Target
 _LINUX = re.compile(r"(?P<family>linux|manylinux\d+|(?:many|musl)linux_\d+_\d+)_(?P<arch>.+)")
 _LEGACY_GLIBC = {"manylinux1": (2, 5), "manylinux2010": (2, 12), "manylinux2014": (2, 17)}
 _EXTENSION = re.compile(r"\.cpython-(\d)(\d+)[a-z]*-[^/]*\.so$")
-_PATCH_RELEASES = range(40)
 
 
 def is_for_linux(wheel: Wheel) -> bool:
-    return any(tag.platform == "any" or _LINUX.fullmatch(tag.platform) for tag in wheel.tags)
+    return _is_portable(wheel) or bool(_linux_platforms(wheel))
 
 
 def check_architecture(wheel: Wheel, binaries: Mapping[str, Elf], target: Target) -> Iterator[Finding]:
-    portable = any(tag.platform == "any" for tag in wheel.tags)
     tagged = sorted({platform["arch"] for platform in _linux_platforms(wheel)})
     wanted = [target.arch] if target.arch else tagged
     foreign = {name: elf.arch for name, elf in binaries.items() if wanted and elf.arch not in wanted}
     found = f"The wheel holds {some(foreign.values())} code, where {some(wanted)} is needed.\nIn {some(foreign)}."
-    if foreign and portable and not wheel.name.startswith("onnxruntime") and not any(map(_EXTENSION.search, foreign)):
+    must_load = wheel.name.startswith("onnxruntime") or bool(_extension_modules(foreign))
+    if foreign and _is_portable(wheel) and not must_load:
         yield warning("wheel-foreign-file", f"{found}\nA wheel tagged for any machine may never load them.")
     elif foreign:
         yield error("wheel-architecture", f"{found}\nIts tags say {_platform_names(wheel)}.", REBUILD)
-    elif target.arch and tagged and not portable and target.arch not in tagged:
+    elif target.arch and tagged and not _is_portable(wheel) and target.arch not in tagged:
         yield error(
             "wheel-architecture", f"The wheel is tagged for {some(tagged)}; {target.name} is {target.arch}.", REBUILD
         )
@@ -45,7 +43,7 @@ def check_architecture(wheel: Wheel, binaries: Mapping[str, Elf], target: Target
 
 
 def check_platform(wheel: Wheel, target: Target) -> Iterator[Finding]:
-    if any(tag.platform == "any" for tag in wheel.tags):
+    if _is_portable(wheel):
         return
     families = [platform["family"] for platform in _linux_platforms(wheel)]
     floors = [_LEGACY_GLIBC.get(family, numbers(family)) for family in families if not family.startswith("musl")]
@@ -62,14 +60,14 @@ def check_platform(wheel: Wheel, target: Target) -> Iterator[Finding]:
 
 def check_python(wheel: Wheel, binaries: Mapping[str, Elf], target: Target) -> Iterator[Finding]:
     tagged = some(sorted(f"{tag.interpreter}-{tag.abi}" for tag in wheel.tags))
-    modules = {name: f"{match[1]}.{match[2]}" for name in binaries if (match := _EXTENSION.search(name))}
+    modules = _extension_modules(binaries)
     if not target.python:
         if any(tag.abi != "none" for tag in wheel.tags):
             yield warning("wheel-unchecked", f"The wheel is for {tagged}; the Python of {target.name} is unknown.")
         return
     if not _tags_allow(wheel, target.python):
         reason = f"Its tags say {tagged}."
-    elif not _range_allows(wheel.requires_python, target.python):
+    elif not allows_python(wheel.requires_python, target.python):
         reason = f"It requires Python {wheel.requires_python}."
     elif modules and target.python not in modules.values():
         reason = f"Its tags say {tagged}, but {some(modules)} is built for Python {some(modules.values())}."
@@ -96,8 +94,22 @@ def check_filename(wheel: Wheel) -> Iterator[Finding]:
         )
 
 
+def _is_portable(wheel: Wheel) -> bool:
+    return any(tag.platform == "any" for tag in wheel.tags)
+
+
 def _linux_platforms(wheel: Wheel) -> list[re.Match[str]]:
-    return [match for tag in wheel.tags if (match := _LINUX.fullmatch(tag.platform))]
+    matches = [_LINUX.fullmatch(tag.platform) for tag in wheel.tags]
+    return [match for match in matches if match]
+
+
+def _extension_modules(members: Iterable[str]) -> dict[str, str]:
+    """The members that Python imports, each with the version that its suffix names."""
+    modules = {}
+    for member in members:
+        if suffix := _EXTENSION.search(member):
+            modules[member] = f"{suffix[1]}.{suffix[2]}"
+    return modules
 
 
 def _platform_names(wheel: Wheel) -> str:
@@ -105,19 +117,7 @@ def _platform_names(wheel: Wheel) -> str:
 
 
 def _tags_allow(wheel: Wheel, python: str) -> bool:
-    version = numbers(python)[:2]
-    if len(version) < 2:
+    if len(numbers(python)) < 2:
         return True
-    interpreter = f"cp{version[0]}{version[1]}"
-    abi = interpreter + ("m" if version < (3, 8) else "")
-    supported = [*tags.cpython_tags(version, [abi], ["any"]), *tags.compatible_tags(version, interpreter, ["any"])]
-    return any(tags.Tag(tag.interpreter, tag.abi, "any") in supported for tag in wheel.tags)
-
-
-def _range_allows(requirement: str, python: str) -> bool:
-    """A Target names no patch release, so any will do. A range that cannot be read is ignored, as pip does."""
-    try:
-        allowed = SpecifierSet(requirement)
-    except InvalidSpecifier:
-        return True
-    return any(allowed.contains(f"{python}.{patch}") for patch in _PATCH_RELEASES)
+    supported = supported_tags(python, ["any"])
+    return any(Tag(tag.interpreter, tag.abi, "any") in supported for tag in wheel.tags)

@@ -5,7 +5,7 @@ from pathlib import Path, PurePosixPath
 
 from packaging.version import Version
 
-from edgebuild.audit.cuda import check_cuda_libraries
+from edgebuild.audit.cuda import check_cuda, check_cudnn
 from edgebuild.audit.gpu import check_gpu_code
 from edgebuild.audit.libraries import check_needed, check_runpaths, check_symbol_versions
 from edgebuild.audit.tags import check_architecture, check_filename, check_platform, check_python, is_for_linux
@@ -30,22 +30,20 @@ def audit_wheel(path: Path, target: Target, sms: Sequence[int] = ()) -> list[Fin
 
 def inspect_wheel(path: Path) -> tuple[Wheel, dict[str, Elf]]:
     wheel = read_wheel(path)
-    return wheel, read_binaries(path) if is_for_linux(wheel) else {}
+    if not is_for_linux(wheel):
+        return wheel, {}
+    return wheel, read_binaries(path)
 
 
 def judge(wheel: Wheel, binaries: Mapping[str, Elf], target: Target, sms: Sequence[int] = ()) -> list[Finding]:
-    # Another architecture's versions and libraries would only bury the one finding that matters.
-    loaded = {
-        name: elf
-        for name, elf in binaries.items()
-        if target.arch in (None, elf.arch) and PurePosixPath(name).name != _OPTIONAL_LIBRARY
-    }
+    loaded = {name: elf for name, elf in binaries.items() if _is_loaded(name, elf, target)}
     findings = [
         *check_architecture(wheel, binaries, target),
         *check_platform(wheel, target),
         *check_python(wheel, binaries, target),
         *check_symbol_versions(loaded, target),
-        *check_cuda_libraries(loaded, target),
+        *check_cuda(loaded, target),
+        *check_cudnn(loaded, target),
         *check_gpu_code(loaded, target, sms),
         *check_needed(loaded),
         *check_runpaths(loaded),
@@ -53,6 +51,11 @@ def judge(wheel: Wheel, binaries: Mapping[str, Elf], target: Target, sms: Sequen
         *_check_onnxruntime(wheel, binaries, target),
     ]
     return sorted(findings, key=lambda finding: _SEVERITIES.index(finding.severity))
+
+
+def _is_loaded(member: str, elf: Elf, target: Target) -> bool:
+    """Another architecture's versions and libraries would only bury the one finding that matters."""
+    return target.arch in (None, elf.arch) and PurePosixPath(member).name != _OPTIONAL_LIBRARY
 
 
 def _check_onnxruntime(wheel: Wheel, binaries: Mapping[str, Elf], target: Target) -> Iterator[Finding]:

@@ -10,5 +10,7 @@ _LONGEST_LIST = 3
 def some(names: Iterable[str]) -> str:
     """The first few names, and how many are left out."""
     distinct = list(dict.fromkeys(names))
-    rest = len(distinct) - _LONGEST_LIST
-    return ", ".join(distinct[:_LONGEST_LIST]) + (f" and {rest} more" if rest > 0 else "")
+    shown = ", ".join(distinct[:_LONGEST_LIST])
+    if len(distinct) <= _LONGEST_LIST:
+        return shown
+    return f"{shown} and {len(distinct) - _LONGEST_LIST} more"

@@ -9,13 +9,14 @@ from pathlib import Path
 from typing import IO
 
 from edgebuild.binary.elf import MAGIC, Elf, parse_elf
-from edgebuild.binary.wheel import open_wheel
+from edgebuild.binary.wheel import open_wheel, unix_mode
 from edgebuild.system.cache import Cache
 
 _IN_MEMORY_LIMIT = 32 * 2**20
 _CHUNK = 2**18
 _LIBRARY_NAME = re.compile(r"\.so(\.\d+)*$")
 _LINKER_SCRIPT = re.compile(rb"\s*(/\*|INPUT|GROUP)")
+_TYPE_FIELD = slice(16, 18)
 _LOADABLE_TYPES = (b"\2\0", b"\3\0", b"\0\2", b"\0\3")  # ET_EXEC and ET_DYN, in either byte order
 
 
@@ -40,7 +41,8 @@ def read_binaries(path: Path) -> dict[str, Elf]:
 def _is_binary(member: zipfile.ZipInfo, head: bytes) -> bool:
     if _LIBRARY_NAME.search(member.filename):
         return not _LINKER_SCRIPT.match(head)
-    return head.startswith(MAGIC) and head[16:18] in _LOADABLE_TYPES and bool(member.external_attr >> 16 & 0o111)
+    is_executable = bool(unix_mode(member) & 0o111)
+    return is_executable and head.startswith(MAGIC) and head[_TYPE_FIELD] in _LOADABLE_TYPES
 
 
 def _scratch(size: int) -> IO[bytes]:

@@ -1,6 +1,7 @@
 """What an ELF file is for and what it needs, read as the loader reads it. Nothing is run."""
 
 import io
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -17,6 +18,7 @@ from edgebuild.errors import InputError
 MAGIC = b"\x7fELF"
 TABLE_LIMIT = 4096
 
+_IDENT = re.compile(MAGIC + rb"(?P<width>[\x01\x02])(?P<order>[\x01\x02])")
 _LONGEST_STRING = 2**14
 _WEAK_VERSION, _BASE_VERSION = 2, 1
 _ARCHES = {"EM_386": "i686", "EM_ARM": "armv7l", "EM_PPC64": "ppc64le", "EM_RISCV": "riscv64", "EM_S390": "s390x"}
@@ -63,16 +65,18 @@ class _Reader:
     """Uses pyelftools' record layouts only: its ELFFile trusts the file's counts, and parses every hash table."""
 
     def __init__(self, stream: IO[bytes]) -> None:
-        self._stream, self._size = stream, stream.seek(0, io.SEEK_END)
-        ident = self._bytes(0, 6)
-        if ident[:4] != MAGIC or len(ident) < 6 or not {ident[4], ident[5]} <= {1, 2}:
+        self._stream = stream
+        self._size = stream.seek(0, io.SEEK_END)
+        ident = _IDENT.match(self._bytes(0, 6))
+        if not ident:
             raise ValueError("it is not an ELF file")
-        self._structs: Any = ELFStructs(little_endian=ident[5] == 1, elfclass=32 * ident[4])
+        bits = 32 if ident["width"] == b"\1" else 64
+        self._structs: Any = ELFStructs(little_endian=ident["order"] == b"\1", elfclass=bits)
         self._structs.create_basic_structs()
         header = self._header = self._record(self._structs.Elf_Ehdr, 0)
         self._structs.create_advanced_structs(header.e_type, header.e_machine, header.e_ident.EI_OSABI)
         self._segments = list(self._table(self._structs.Elf_Phdr, header.e_phoff, header.e_phnum))
-        if any(s.p_type == "PT_LOAD" and s.p_offset + s.p_filesz > self._size for s in self._segments):
+        if any(segment.p_offset + segment.p_filesz > self._size for segment in self._segments_of("PT_LOAD")):
             raise ValueError("it is cut short")
         self._dynamic = self._dynamic_tags()
 
@@ -83,17 +87,21 @@ class _Reader:
             arch=_ARCHES.get(machine, machine.removeprefix("EM_").lower()),
             soname=next(iter(self._strings("DT_SONAME")), None),
             needed=self._strings("DT_NEEDED"),
-            runpath=tuple(entry for path in paths for entry in path.split(":")),
+            runpath=tuple(":".join(paths).split(":")) if paths else (),
             versions_needed=self._versions_needed(),
             defined_versions=self._defined_versions(),
             fatbins=tuple(self._fatbins()),
         )
 
+    def _segments_of(self, kind: str) -> list[Any]:
+        return [segment for segment in self._segments if segment.p_type == kind]
+
     def _dynamic_tags(self) -> dict[str, list[int]]:
         tags: dict[str, list[int]] = {}
         layout = self._structs.Elf_Dyn
-        if segment := next((s for s in self._segments if s.p_type == "PT_DYNAMIC"), None):
-            for entry in self._table(layout, segment.p_offset, min(segment.p_filesz // layout.sizeof(), TABLE_LIMIT)):
+        for segment in self._segments_of("PT_DYNAMIC")[:1]:
+            count = min(segment.p_filesz // layout.sizeof(), TABLE_LIMIT)
+            for entry in self._table(layout, segment.p_offset, count):
                 if entry.d_tag == "DT_NULL":
                     break
                 tags.setdefault(entry.d_tag, []).append(entry.d_val)
@@ -111,19 +119,24 @@ class _Reader:
         return needs
 
     def _defined_versions(self) -> tuple[str, ...]:
-        return tuple(
-            self._string(self._record(self._structs.Elf_Verdaux, at + version.vd_aux).vda_name)
-            for at, version in self._chain(self._structs.Elf_Verdef, self._offset("DT_VERDEF"), "vd_next")
-            if not version.vd_flags & _BASE_VERSION
-        )
+        names = []
+        for at, version in self._chain(self._structs.Elf_Verdef, self._offset("DT_VERDEF"), "vd_next"):
+            if not version.vd_flags & _BASE_VERSION:
+                name = self._record(self._structs.Elf_Verdaux, at + version.vd_aux).vda_name
+                names.append(self._string(name))
+        return tuple(names)
 
     def _fatbins(self) -> Iterator[frozenset[GpuCode]]:
         sections = list(self._table(self._structs.Elf_Shdr, self._header.e_shoff, self._header.e_shnum))
         if self._header.e_shstrndx >= len(sections):
             return
         names = sections[self._header.e_shstrndx].sh_offset
-        by_name = {self._bytes(names + section.sh_name, 32).partition(b"\0")[0]: section for section in sections}
-        for section in filter(None, map(by_name.get, fatbin.SECTIONS)):
+        by_name = {}
+        for section in sections:
+            name = self._bytes(names + section.sh_name, 32).partition(b"\0")[0]
+            if name in fatbin.SECTIONS:
+                by_name[name] = section
+        for section in by_name.values():
             if section.sh_type == "SHT_NOBITS":  # a file of debugging symbols keeps only the header
                 continue
             if section.sh_offset + section.sh_size > self._size:
@@ -135,8 +148,8 @@ class _Reader:
         if tag not in self._dynamic:
             return None
         address = self._dynamic[tag][0]
-        for segment in self._segments:
-            if segment.p_type == "PT_LOAD" and 0 <= address - segment.p_vaddr < segment.p_filesz:
+        for segment in self._segments_of("PT_LOAD"):
+            if 0 <= address - segment.p_vaddr < segment.p_filesz:
                 return int(segment.p_offset + address - segment.p_vaddr)
         raise ValueError(f"its {tag} points outside the file")
 
@@ -145,7 +158,9 @@ class _Reader:
 
     def _string(self, index: int) -> str:
         table = self._offset("DT_STRTAB")
-        text, ended, _ = (b"" if table is None else self._bytes(table + index, _LONGEST_STRING)).partition(b"\0")
+        if table is None:
+            raise ValueError("it has no string table")
+        text, ended, _ = self._bytes(table + index, _LONGEST_STRING).partition(b"\0")
         if not ended:
             raise ValueError("its string table is damaged")
         return text.decode(errors="replace")

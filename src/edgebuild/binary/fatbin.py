@@ -1,5 +1,6 @@
 """The GPU code that nvcc embeds in a library, listed without CUDA's tools."""
 
+import itertools
 import re
 import struct
 from collections.abc import Iterator
@@ -45,15 +46,16 @@ class GpuCode:
             return sm == self.sm
         if self.kind == "compute" and not self.variant:
             return sm >= self.sm
-        return sm >= self.sm and sm // 10 == self.sm // 10
+        is_same_family = sm // 10 == self.sm // 10
+        return is_same_family and sm >= self.sm
 
 
 def read_fatbins(stream: IO[bytes], start: int, end: int) -> Iterator[frozenset[GpuCode]]:
     """The code of each source file in one section. Raises ValueError if the section is malformed."""
-    budget = iter(range(RECORD_LIMIT))
+    records_read = itertools.count(1)
 
     def record(layout: struct.Struct, at: int, limit: int) -> tuple[int, ...]:
-        if next(budget, None) is None:
+        if next(records_read) > RECORD_LIMIT:
             raise ValueError(f"its GPU code has more than {RECORD_LIMIT} parts")
         stream.seek(at)
         data = stream.read(layout.size)
@@ -67,7 +69,8 @@ def read_fatbins(stream: IO[bytes], start: int, end: int) -> Iterator[frozenset[
         if magic == 0:
             position += _ALIGNMENT - (position - start) % _ALIGNMENT
             continue
-        position, stop = position + header_size, position + header_size + size
+        position += header_size
+        stop = position + size
         if magic != _MAGIC or header_size < _CONTAINER.size or stop > end:
             raise ValueError("a fatbin header in its GPU code is damaged")
         codes = set()
@@ -77,6 +80,14 @@ def read_fatbins(stream: IO[bytes], start: int, end: int) -> Iterator[frozenset[
             if header_size < _ENTRY.size or position > stop:
                 raise ValueError("a fatbin entry in its GPU code is damaged")
             if kind in _KINDS:
-                codes.add(GpuCode(_KINDS[kind], sm, "a" if flags & _EXACT else "f" if flags & _FAMILY else ""))
+                codes.add(GpuCode(_KINDS[kind], sm, _variant(flags)))
         if codes:
             yield frozenset(codes)
+
+
+def _variant(flags: int) -> Variant:
+    if flags & _EXACT:
+        return "a"
+    if flags & _FAMILY:
+        return "f"
+    return ""

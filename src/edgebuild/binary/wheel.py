@@ -21,6 +21,7 @@ from edgebuild.system.files import human_size
 UNPACKED_LIMIT = 16 * 2**30
 MEMBER_LIMIT = 100_000
 _METADATA_LIMIT = 4 * 2**20
+_ENCRYPTED = 0x1
 
 
 @dataclass(frozen=True)
@@ -37,8 +38,10 @@ class Wheel:
     @property
     def filename(self) -> str:
         """The name that installers expect for this content."""
-        parts = [{getattr(tag, part) for tag in self.tags} for part in ("interpreter", "abi", "platform")]
-        tags = "-".join(".".join(sorted(part)) for part in parts)
+        interpreters = {tag.interpreter for tag in self.tags}
+        abis = {tag.abi for tag in self.tags}
+        platforms = {tag.platform for tag in self.tags}
+        tags = "-".join(".".join(sorted(part)) for part in (interpreters, abis, platforms))
         return f"{self.name.replace('-', '_')}-{self.version}-{tags}.whl"
 
 
@@ -67,21 +70,37 @@ def open_wheel(path: Path) -> Iterator[zipfile.ZipFile]:
 def read_wheel(path: Path) -> Wheel:
     with open_wheel(path) as archive:
         members = tuple(name for name in archive.namelist() if not name.endswith("/"))
-        folders = {top for top, _, rest in (m.partition("/") for m in members) if rest and top.endswith(".dist-info")}
+        top_folders = {member.partition("/")[0] for member in members if "/" in member}
+        folders = [folder for folder in top_folders if folder.endswith(".dist-info")]
         if len(folders) != 1:
             raise _invalid(path, f"It has {len(folders)} .dist-info folders instead of one.")
-        dist_info = folders.pop()
-        metadata, wheel = (_headers(path, archive, f"{dist_info}/{name}") for name in ("METADATA", "WHEEL"))
+        [dist_info] = folders
+        metadata = _headers(path, archive, f"{dist_info}/METADATA")
+        tag_lines = _headers(path, archive, f"{dist_info}/WHEEL").get_all("Tag", [])
+    tags: set[Tag] = set()
     try:
         name = canonicalize_name(str(metadata["Name"] or ""), validate=True)
         version = str(Version(str(metadata["Version"])))
-        tags = frozenset(tag for line in wheel.get_all("Tag", []) for tag in parse_tag(str(line).strip()))
+        for line in tag_lines:
+            tags |= parse_tag(str(line).strip())
     except ValueError as cause:
         raise _invalid(path, f"Its metadata is wrong: {cause}") from cause
     if not tags:
         raise _invalid(path, "Its WHEEL file has no Tag.")
-    requires = tuple(map(str, metadata.get_all("Requires-Dist", [])))
-    return Wheel(path, name, version, tags, requires, str(metadata["Requires-Python"] or ""), dist_info, members)
+    return Wheel(
+        path=path,
+        name=name,
+        version=version,
+        tags=frozenset(tags),
+        requires=tuple(map(str, metadata.get_all("Requires-Dist", []))),
+        requires_python=str(metadata["Requires-Python"] or ""),
+        dist_info=dist_info,
+        members=members,
+    )
+
+
+def unix_mode(member: zipfile.ZipInfo) -> int:
+    return member.external_attr >> 16
 
 
 def _check_members(path: Path, members: list[zipfile.ZipInfo]) -> None:
@@ -90,9 +109,9 @@ def _check_members(path: Path, members: list[zipfile.ZipInfo]) -> None:
     size = path.stat().st_size
     for member in members:
         name = PurePosixPath(member.filename)
-        if name.is_absolute() or ".." in name.parts or stat.S_ISLNK(member.external_attr >> 16):
+        if name.is_absolute() or ".." in name.parts or stat.S_ISLNK(unix_mode(member)):
             raise _invalid(path, f"Its member {member.filename} leads out of its folder.")
-        if member.flag_bits & 1:
+        if member.flag_bits & _ENCRYPTED:
             raise _invalid(path, f"Its member {member.filename} is encrypted.")
         if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
             raise _invalid(path, f"Its member {member.filename} is neither stored nor deflated.")

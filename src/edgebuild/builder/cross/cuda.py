@@ -36,17 +36,24 @@ class CrossCuda:
 
 def pair_toolkits(root: Sysroot, named: Toolkit | None) -> list[CrossCuda]:
     """Each toolkit of the root for which there is an nvcc of the same version: the `named` one, or any here."""
-    in_root = {kit.version: files for kit in reversed(root.target.toolkits) if (files := root.cuda_files(kit))}
+    in_root: dict[str, str] = {}  # the default first
+    for toolkit in root.target.toolkits:
+        if files := root.cuda_files(toolkit):
+            in_root.setdefault(toolkit.version, files)
     if not in_root:
         raise RefusalError(
             "root-without-cuda",
             f"The root {root.folder} has no CUDA headers and libraries under /usr/local.",
             "Install the CUDA toolkit on the device and copy the root again; or build with --cpu.",
         )
-    here = {kit.version: kit for kit in reversed([named] if named else cuda.toolkits_here()) if kit.has_nvcc}
-    if pairs := [CrossCuda(here[version], in_root[version]) for version in reversed(in_root) if version in here]:
+    candidates = [named] if named else cuda.toolkits_here()
+    here: dict[str, Toolkit] = {}
+    for toolkit in candidates:
+        if toolkit.has_nvcc:
+            here.setdefault(toolkit.version, toolkit)
+    if pairs := [CrossCuda(here[version], files) for version, files in in_root.items() if version in here]:
         return pairs
-    wanted = next(reversed(in_root))
+    wanted = next(iter(in_root))
     found = " and ".join(f"nvcc {kit.version} at {kit.home}" for kit in here.values()) or "no nvcc"
     raise RefusalError(
         "root-other-cuda",

@@ -13,6 +13,12 @@ from edgebuild.targets.target import Compiler
 _LINKABLE = re.compile(r"(lib|ld-).*\.(a|so(\.[\d.]+)?)|.*crt.*\.o")
 # Parts of the root's own compiler, which the cross compiler would take for its own.
 _PLUGINS = ("liblto_plugin.", "libcc1.")
+_WRAPPER = """\
+#!/bin/sh
+# For ccache, which hashes this file, the compiler's SHA-256: {sha256}
+top=${{0%/bin/*}}
+{command}
+"""
 
 
 def system_files(root: Sysroot) -> Layout:
@@ -29,34 +35,39 @@ def system_files(root: Sysroot) -> Layout:
 
 def wrapped(gcc: Compiler, folder: Path) -> Compiler:
     """CMake finds ar and strip by the prefix of these names."""
-    return Compiler(gcc.version, *(str(folder / _name(gcc, driver)) for driver in ("gcc", "g++")))
+    return Compiler(gcc.version, cc=str(folder / _name(gcc, "gcc")), cxx=str(folder / _name(gcc, "g++")))
 
 
 def wrappers(gcc: Compiler, library: int, root: Sysroot, cache: Cache) -> Layout:
-    """Scripts, since CMake's flags reach neither nvcc's host compiler nor a build that sets its own."""
+    """Scripts, since CMake's flags reach neither nvcc's host compiler nor a build that sets its own.
+
+    `library` is the major version of the root's libstdc++ to use.
+    """
     # Intrinsics and stddef.h belong to the compiler, not to the system.
     builtins = process.run([gcc.cc, "-print-file-name=include"], timeout=30).stdout.strip()
     c_headers = ['"$top/include"', shlex.quote(builtins), *(_in_root(root, name) for name in INCLUDE_FOLDERS)]
     cxx_folders = (f"c++/{library}", f"{TRIPLE}/c++/{library}", f"c++/{library}/backward")
     cxx_headers = [*(_in_root(root, f"/usr/include/{name}") for name in cxx_folders), *c_headers]
     layout = _libraries(root, gcc_folder(library), f"gcc-{library}")
-    for driver, program, headers in (("gcc", gcc.cc, c_headers), ("g++", gcc.cxx, cxx_headers)):
-        flags = [f'--sysroot="$top/{ROOT}" -nostdinc -fno-canonical-system-headers']
-        flags += [f"-idirafter {folder}" for folder in headers]
-        flags += [f'-B "$top/gcc-{library}" -B "$top/lib"']
-        layout[_name(gcc, driver)] = "\n".join(
-            [
-                "#!/bin/sh",
-                f"# For ccache, which hashes this file, the compiler's SHA-256: {cache.hashes([Path(program)])[0]}",
-                "top=${0%/bin/*}",
-                " \\\n    ".join([f"exec {shlex.quote(program)}", *flags, '"$@"\n']),
-            ]
-        )
+    layout[_name(gcc, "gcc")] = _wrapper(gcc.cc, c_headers, library, cache)
+    layout[_name(gcc, "g++")] = _wrapper(gcc.cxx, cxx_headers, library, cache)
     return layout
 
 
-def _name(gcc: Compiler, driver: str) -> str:
-    return f"bin/{TRIPLE}-{driver}-{gcc.major}"
+def _wrapper(program: str, headers: list[str], library: int, cache: Cache) -> str:
+    command = [
+        f"exec {shlex.quote(program)}",
+        f'--sysroot="$top/{ROOT}" -nostdinc -fno-canonical-system-headers',
+        *(f"-idirafter {folder}" for folder in headers),
+        f'-B "$top/gcc-{library}" -B "$top/lib"',
+        '"$@"',
+    ]
+    [sha256] = cache.hashes([Path(program)])
+    return _WRAPPER.format(sha256=sha256, command=" \\\n    ".join(command))
+
+
+def _name(gcc: Compiler, program: str) -> str:
+    return f"bin/{TRIPLE}-{program}-{gcc.major}"
 
 
 def _in_root(root: Sysroot, name: str) -> str:
@@ -64,6 +75,8 @@ def _in_root(root: Sysroot, name: str) -> str:
 
 
 def _libraries(root: Sysroot, folder: str, place: str) -> Layout:
-    names = (name for name, _ in root.entries(folder, deep=False))
-    wanted = (name for name in names if _LINKABLE.fullmatch(name) and not name.startswith(_PLUGINS))
-    return {f"{place}/{name}": into(root, f"{folder}/{name}") for name in wanted}
+    layout: Layout = {}
+    for name, _ in root.entries(folder, deep=False):
+        if _LINKABLE.fullmatch(name) and not name.startswith(_PLUGINS):
+            layout[f"{place}/{name}"] = into(root, f"{folder}/{name}")
+    return layout

@@ -24,21 +24,22 @@ def write(layout: Layout, folder: Path) -> None:
             path.write_text(content, errors="surrogateescape")
             path.chmod(0o755 if content.startswith("#!") else 0o644)
         else:
-            path.symlink_to(_from_its_place(name, content))
+            path.symlink_to(_link_text(name, content))
 
 
 def is_written(layout: Layout, folder: Path) -> bool:
     """A power cut can leave a file empty, and anything in a cache can be removed."""
     try:
-        return all(
-            (folder / name).read_text(errors="surrogateescape") == content
-            if isinstance(content, str)
-            else (folder / name).readlink() == _from_its_place(name, content)
-            for name, content in layout.items()
-        )
+        return all(_holds(folder, name, content) for name, content in layout.items())
     except OSError:
         return False
 
 
-def _from_its_place(name: str, end: PurePosixPath) -> Path:
+def _holds(folder: Path, name: str, content: str | PurePosixPath) -> bool:
+    if isinstance(content, str):
+        return (folder / name).read_text(errors="surrogateescape") == content
+    return (folder / name).readlink() == _link_text(name, content)
+
+
+def _link_text(name: str, end: PurePosixPath) -> Path:
     return Path("../" * name.count("/"), end)

@@ -57,7 +57,8 @@ class CrossToolchain:
 
 def cross_toolchain(root: Sysroot, interpreter: RootPython, cudas: list[CrossCuda], cache: Cache) -> CrossToolchain:
     libraries = _cxx_library_for_each_compiler(root)
-    files = gcc.system_files(root) | python.emulated_python(root, interpreter, [f"{kit.name}/lib64" for kit in cudas])
+    files = gcc.system_files(root)
+    files |= python.emulated_python(root, interpreter, cuda_libraries=[f"{kit.name}/lib64" for kit in cudas])
     for compiler, library in libraries.items():
         files |= gcc.wrappers(compiler, library, root, cache)
     for kit in cudas:
@@ -84,10 +85,12 @@ def cross_toolchain(root: Sysroot, interpreter: RootPython, cudas: list[CrossCud
 
 def _cxx_library_for_each_compiler(root: Sysroot) -> dict[Compiler, int]:
     """A GCC compiles the headers of its own libstdc++ or an older one. Those with their own come first."""
-    majors, compilers = root.cxx_libraries(), compilers_on_path(f"{TRIPLE}-")
-    usable = sorted((gcc for gcc in compilers if gcc.major >= min(majors)), key=lambda gcc: gcc.major not in majors)
+    majors = root.cxx_libraries()
+    compilers = compilers_on_path(f"{TRIPLE}-")
+    usable = [compiler for compiler in compilers if compiler.major >= min(majors)]
+    usable.sort(key=lambda compiler: compiler.major not in majors)
     if not usable:
-        there = " and ".join(f"GCC {gcc.version}" for gcc in compilers) or "none"
+        there = " and ".join(f"GCC {compiler.version}" for compiler in compilers) or "none"
         raise RefusalError(
             "cross-compiler-missing",
             f"The root needs a cross GCC {min(majors)} or newer for {ARCH}; there is {there}.",
@@ -102,7 +105,10 @@ def _cxx_library_for_each_compiler(root: Sysroot) -> dict[Compiler, int]:
                 f"If the build fails for that reason, install g++-{usable[0].major} on the device, and copy it again.",
             )
         )
-    return {gcc: max(major for major in majors if major <= gcc.major) for gcc in usable}
+    libraries = {}
+    for compiler in usable:
+        libraries[compiler] = max(major for major in majors if major <= compiler.major)
+    return libraries
 
 
 def _lay_out(files: layout.Layout, folder: Path, root: Sysroot, cache: Cache) -> None:

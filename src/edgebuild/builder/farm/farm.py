@@ -47,24 +47,29 @@ def opened_farm(
     """`ccache` is its version, and `jobs` what this machine's own memory allows."""
     launchers = local_ccache(ccache, cache)
     with cache.scratch() as scratch:
-        ccache_log, distcc_log = scratch / "ccache.log", scratch / "distcc.log"
+        ccache_log = scratch / "ccache.log"
+        distcc_log = scratch / "distcc.log"
         commands = launchers.commands
         environment = {**launchers.environment, "CCACHE_STATSLOG": str(ccache_log)}
         environment |= _nvcc_host_by_content(toolchain)
-        environment |= remote_storage(remote_cache, ccache) if remote_cache else {}
-        distcc, helpers = _working_helpers(hosts, toolchain, cache)
-        if distcc and helpers:
+        if remote_cache:
+            environment |= remote_storage(remote_cache, ccache)
+        helpers = [host for host in hosts if host != LOCALHOST]
+        distcc = _find_distcc(toolchain, cache) if helpers else None
+        working = distcc.working_helpers(helpers, cache) if distcc else []
+        if distcc and working:
             # nvcc goes through distcc too: it stays here, and --localslots keeps it within this machine's memory.
             commands = dict.fromkeys(LANGUAGES, (str(distcc.launcher),)) | commands
             own = [f"{LOCALHOST}/{jobs}"] if LOCALHOST in hosts else []
             environment |= {
                 "CCACHE_PREFIX": str(distcc.launcher),
-                "DISTCC_HOSTS": " ".join([*helpers, *own, f"--localslots={jobs}"]),
+                "DISTCC_HOSTS": " ".join([*working, *own, f"--localslots={jobs}"]),
                 "DISTCC_DIR": str(scratch),
                 "DISTCC_FALLBACK": "1",
                 "DISTCC_LOG": str(distcc_log),
             }
-        yield Farm(Launchers(commands, environment), sum(map(slots, helpers)), ccache_log, distcc_log)
+        remote_jobs = sum(map(slots, working))
+        yield Farm(Launchers(commands, environment), remote_jobs, ccache_log, distcc_log)
 
 
 def remote_storage(address: str, ccache: str | None) -> dict[str, str]:
@@ -84,18 +89,17 @@ def remote_storage(address: str, ccache: str | None) -> dict[str, str]:
 
 def _nvcc_host_by_content(toolchain: Toolchain) -> dict[str, str]:
     """As CMake spells the option, ccache hashes only the path: that hides an upgrade, and differs between machines."""
-    if toolchain.nvcc_gcc is None or re.search(r"[\s:*]", host := toolchain.nvcc_gcc.cxx):
+    if toolchain.nvcc_gcc is None:
+        return {}
+    host = toolchain.nvcc_gcc.cxx
+    if re.search(r"[\s:*]", host):  # ccache's settings cannot quote these
         return {}
     return {"CCACHE_IGNOREOPTIONS": f"-ccbin={host}", "CCACHE_EXTRAFILES": host}
 
 
-def _working_helpers(hosts: Sequence[str], toolchain: Toolchain, cache: Cache) -> tuple[Distcc | None, list[str]]:
-    others = [host for host in hosts if host != LOCALHOST]
-    if not others:
-        return None, []
-    if not (program := shutil.which("distcc")):
-        message = "--distcc needs distcc, and there is none. The build goes on without helpers."
-        events.report(warning("distcc-missing", message, "sudo apt-get install -y distcc"))
-        return None, []
-    distcc = Distcc.of(program, toolchain, cache)
-    return distcc, distcc.proven(others, cache)
+def _find_distcc(toolchain: Toolchain, cache: Cache) -> Distcc | None:
+    if program := shutil.which("distcc"):
+        return Distcc.of(program, toolchain, cache)
+    message = "--distcc needs distcc, and there is none. The build goes on without helpers."
+    events.report(warning("distcc-missing", message, "sudo apt-get install -y distcc"))
+    return None

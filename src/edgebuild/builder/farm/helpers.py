@@ -1,4 +1,4 @@
-"""distcc's helpers: calling them with the right compiler, and proving each before it gets real work."""
+"""distcc's helpers: calling them with the right compiler, and testing each before it gets real work."""
 
 import re
 import shlex
@@ -20,7 +20,7 @@ from edgebuild.system.files import replacing
 LOCALHOST = "localhost"
 
 _DEFAULT_SLOTS = 4  # distcc's
-_PATIENCE_SECONDS = 30
+_SAMPLE_TIMEOUT_SECONDS = 30
 _SAMPLE = 'extern "C" float square_plus(float x) { return x * x + x; }\n'
 
 
@@ -43,14 +43,14 @@ class Distcc:
         names = {gcc.cc: f"{triple}-gcc-{gcc.major}", gcc.cxx: f"{triple}-g++-{gcc.major}"}
         folder = workspaces_folder(cache) / f"distcc-{fingerprint([program, names])}"
         cases = [f"{shlex.quote(path)}) compiler={shlex.quote(name)} ;;" for path, name in names.items()]
-        launch = f'PATH={folder}:$PATH exec {shlex.quote(program)} "$compiler" "$@"'
+        launch = f'PATH={shlex.quote(str(folder))}:$PATH exec {shlex.quote(program)} "$compiler" "$@"'
         folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         _script(folder / "launch", "case $1 in", *cases, "*) compiler=$1 ;;", "esac", "shift", launch)
         for path, name in names.items():
             _script(folder / name, f'exec {shlex.quote(path)} "$@"')
         return cls(folder / "launch", names[gcc.cxx], toolchain)
 
-    def proven(self, hosts: Sequence[str], cache: Cache) -> list[str]:
+    def working_helpers(self, hosts: Sequence[str], cache: Cache) -> list[str]:
         """Those that compile for the toolchain's architecture. The others are reported."""
         with events.step("Trying the distcc helpers"), ThreadPoolExecutor() as pool:
             faults = list(pool.map(lambda host: self._fault(host, cache), hosts))
@@ -59,17 +59,17 @@ class Distcc:
 
     def _fault(self, host: str, cache: Cache) -> Finding | None:
         with cache.scratch() as scratch:
-            (scratch / "canary.cpp").write_text(_SAMPLE)
+            (scratch / "sample.cpp").write_text(_SAMPLE)
             alone = {"DISTCC_HOSTS": host, "DISTCC_DIR": str(scratch), "DISTCC_FALLBACK": "0", "DISTCC_LOG": None}
-            command = [str(self.launcher), self.toolchain.gcc.cxx, "-c", "canary.cpp", "-o", "canary.o"]
-            result = process.run(command, cwd=scratch, env=alone, timeout=_PATIENCE_SECONDS)
+            command = [str(self.launcher), self.toolchain.gcc.cxx, "-c", "sample.cpp", "-o", "sample.o"]
+            result = process.run(command, cwd=scratch, env=alone, timeout=_SAMPLE_TIMEOUT_SECONDS)
             if not result.ok:
                 return warning(
                     "helper-unusable",
-                    f"The helper {host} did not compile the canary's sample, so it gets no work.\n{result.complaint}",
+                    f"The helper {host} did not compile a sample, so it gets no work.\n{result.complaint}",
                     f"It needs a running distccd that allows this machine, and {self.cxx_name} in /usr/lib/distcc.",
                 )
-            arch = _architecture(scratch / "canary.o")
+            arch = _architecture(scratch / "sample.o")
         if arch and self.toolchain.arch in (None, arch):
             return None
         return warning(

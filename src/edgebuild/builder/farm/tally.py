@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-_COMPILED = re.compile(r"distcc\[\d+\] compile .* on ([^\s/,]+)\S* completed ok$")
+_COMPILED = re.compile(r"distcc\[\d+\] compile .* on (?P<host>[^\s/,]+)\S* completed ok$")
 # Before 4.7, ccache says "secondary" for "remote".
 _OLD_NAME = re.compile(r"^secondary_")
 
@@ -27,19 +27,28 @@ class Tally:
         if files := self.cache_hits + self.cache_misses:
             remote = f" ({self.remote_hits} remote)" if self.remote_hits else ""
             parts.append(f"{self.cache_hits} of {files} files from ccache{remote}")
-        return ", ".join([*parts, *(f"{count} on {host}" for host, count in self.hosts.items())])
+        parts += [f"{count} on {host}" for host, count in self.hosts.items()]
+        return ", ".join(parts)
 
 
 def read_tally(ccache_log: Path, distcc_log: Path) -> Tally:
-    counts: Counter[str] = Counter()
-    for counters in _ccache_runs(ccache_log):
-        hit = bool(counters & {"direct_cache_hit", "preprocessed_cache_hit"})
-        counts["hits"] += hit
-        counts["remote"] += hit and bool(counters & {"remote_storage_hit", "remote_storage_read_hit"})
-        counts["misses"] += "cache_miss" in counters
-        counts["errors"] += bool(counters & {"remote_storage_error", "remote_storage_timeout"})
-    hosts = Counter(found[1] for line in _lines(distcc_log) if (found := _COMPILED.match(line)))
-    return Tally(counts["hits"], counts["remote"], counts["misses"], counts["errors"], dict(hosts.most_common()))
+    runs = list(_ccache_runs(ccache_log))
+    hits = _having(runs, "direct_cache_hit", "preprocessed_cache_hit")
+    hosts: Counter[str] = Counter()
+    for line in _lines(distcc_log):
+        if compiled := _COMPILED.match(line):
+            hosts[compiled["host"]] += 1
+    return Tally(
+        cache_hits=len(hits),
+        remote_hits=len(_having(hits, "remote_storage_hit", "remote_storage_read_hit")),
+        cache_misses=len(_having(runs, "cache_miss")),
+        remote_errors=len(_having(runs, "remote_storage_error", "remote_storage_timeout")),
+        hosts=dict(hosts.most_common()),
+    )
+
+
+def _having(runs: list[set[str]], *counters: str) -> list[set[str]]:
+    return [run for run in runs if not run.isdisjoint(counters)]
 
 
 def _ccache_runs(log: Path) -> Iterator[set[str]]:
@@ -57,4 +66,5 @@ def _ccache_runs(log: Path) -> Iterator[set[str]]:
 def _lines(log: Path) -> Iterator[str]:
     if log.exists():
         with log.open(errors="replace") as file:
-            yield from (line.rstrip("\n") for line in file)
+            for line in file:
+                yield line.rstrip("\n")
