@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from edgebuild.packages.environment import recovered_interpreter
 from edgebuild.packages.journal import FOLDER
 from tests.support import upstream
 from tests.support.builds import ORT, member, ort_wheel, snapshot, wheel_only
@@ -35,7 +36,7 @@ class Upgrade:
         return snapshot(self.folder, ignoring=(FOLDER,))
 
     def state_after_next_command(self):
-        edgebuild("doctor", "--python", self.python)
+        recovered_interpreter(str(self.python))
         return self.state()
 
     def _command(self, wheels, version):

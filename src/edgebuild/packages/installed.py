@@ -1,67 +1,96 @@
-"""The distributions in a folder, file by file."""
+"""The files of an installed distribution, as its RECORD lists them."""
 
 import csv
-import importlib.metadata
 import os
-from dataclasses import dataclass
+from collections.abc import Iterable
 from pathlib import Path
 
-from packaging.utils import canonicalize_name
-
 from edgebuild.binary.wheel import Wheel, open_wheel, record_hash
-from edgebuild.errors import InstallError
-from edgebuild.packages.journal import bytecode_of
 from edgebuild.system.files import sha256_of
+from edgebuild.targets.distributions import Distribution
+
+# The hashes that distributions list for each file. Those of one namespace may list the same file.
+Claims = dict[Path, set[str]]
 
 
-@dataclass(frozen=True)
-class Installed:
-    name: str
-    version: str
-    info: Path  # its .dist-info or .egg-info
+def read_record(record: Path, site: Path) -> dict[Path, str]:
+    """Each file with its hash, which may be empty. A RECORD that is missing lists nothing."""
+    if not record.is_file():
+        return {}
+    hashes = _parse_record(record.read_text(encoding="utf-8", errors="surrogateescape"))
+    return {path_in(site, name): digest for name, digest in hashes.items()}
 
-    def files(self) -> list[Path]:
-        """Those of its files that exist, with their bytecode."""
-        record = self.info / "RECORD"
-        if not record.is_file():
-            raise InstallError(
-                "not-removable",
-                f"{self.name} {self.version} in {self.info.parent} has no list of its files, so it cannot be replaced.",
-                "Remove it with the tool that installed it, or use a new virtual environment.",
-            )
-        rows = csv.reader(record.read_text(encoding="utf-8", errors="surrogateescape").splitlines())
-        listed = [Path(os.path.normpath(self.info.parent / row[0])) for row in rows if row]
-        every = [*listed, *self.info.rglob("*"), *(bytecode for path in listed for bytecode in bytecode_of(path))]
-        return [path for path in every if path.is_symlink() or path.is_file()]
 
-    def holds(self, wheel: Wheel) -> bool:
-        """Whether each of the wheel's files is here, unchanged."""
-        if (self.name, self.version) != (wheel.name, wheel.version) or f"{wheel.dist_info}/RECORD" not in wheel.members:
+def files_of(distribution: Distribution) -> dict[Path, str]:
+    return read_record(distribution.info / "RECORD", distribution.location)
+
+
+def claims_of(distributions: Iterable[Distribution]) -> Claims:
+    claims: Claims = {}
+    for distribution in distributions:
+        for path, digest in files_of(distribution).items():
+            claims.setdefault(path, set()).add(digest)
+    return claims
+
+
+def is_whole(distribution: Distribution) -> bool:
+    files = [path for path in files_of(distribution) if not is_bytecode(path)]
+    return bool(files) and all(map(os.path.lexists, files))
+
+
+def holds(distribution: Distribution, wheel: Wheel) -> bool:
+    """Whether each of the wheel's files is installed, unchanged."""
+    record = f"{wheel.dist_info}/RECORD"
+    if distribution.name != wheel.name or distribution.version != wheel.version or record not in wheel.members:
+        return False
+    with open_wheel(wheel.path) as archive:
+        hashes = _parse_record(archive.read(record).decode(errors="replace"))
+    for member, digest in hashes.items():
+        name = _name_in_site(member)
+        if name and digest and digest_of(distribution.location / name) != digest:
             return False
-        with open_wheel(wheel.path) as archive:
-            rows = csv.reader(archive.read(f"{wheel.dist_info}/RECORD").decode(errors="replace").splitlines())
-        hashed = [(_place(row[0]), row[1]) for row in rows if len(row) > 1 and row[1]]
-        return bool(hashed) and all(_digest(self.info.parent / name) == digest for name, digest in hashed if name)
+    return any(hashes.values())
 
 
-def installed_in(folder: Path) -> list[Installed]:
-    found = []
-    for info in sorted(folder.glob("*.*-info")):
-        # The folder's name saves reading every METADATA; only an .egg-info's can lack the version.
-        name, _, version = info.stem.partition("-")
-        version = version.partition("-")[0] or importlib.metadata.Distribution.at(info).version or "0"
-        found.append(Installed(canonicalize_name(name), version, info))
-    return found
+def digest_of(path: Path) -> str | None:
+    """A file's hash as a RECORD spells it."""
+    return record_hash(sha256_of(path)) if path.is_file() else None
 
 
-def _place(member: str) -> str:
-    """Where a member lands below site-packages; nothing for scripts and data, which installers rewrite or move."""
+def path_in(site: Path, name: str) -> Path:
+    """A name may lead out of site-packages with "..", as those of scripts do."""
+    return Path(os.path.normpath(site / name))
+
+
+def is_info(path: Path) -> bool:
+    return path.suffix == ".dist-info"
+
+
+def is_bytecode(path: Path) -> bool:
+    return path.parent.name == "__pycache__"
+
+
+def bytecode_of(paths: Iterable[Path]) -> list[Path]:
+    """What Python has compiled from any of these files."""
+    sources = set(paths)
+    compiled = []
+    for folder in sorted({path.parent for path in sources}):
+        compiled += [path for path in folder.glob("__pycache__/*.pyc") if source_of(path) in sources]
+    return compiled
+
+
+def source_of(bytecode: Path) -> Path:
+    return bytecode.parent.with_name(bytecode.name.partition(".")[0] + ".py")
+
+
+def _parse_record(text: str) -> dict[str, str]:
+    return {row[0]: "".join(row[1:2]) for row in csv.reader(text.splitlines()) if row}
+
+
+def _name_in_site(member: str) -> str | None:
+    """None for scripts and data, which installers rewrite or move."""
     top, _, rest = member.partition("/")
     if not top.endswith(".data"):
         return member
     scheme, _, name = rest.partition("/")
-    return name if scheme in ("purelib", "platlib") else ""
-
-
-def _digest(path: Path) -> str | None:
-    return record_hash(sha256_of(path)) if path.is_file() else None
+    return name if scheme in ("purelib", "platlib") else None

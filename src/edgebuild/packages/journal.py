@@ -3,34 +3,36 @@
 A change is a folder: journal.json, `new/` with the files to put in place, and `old/` with those that made way.
 Its name is its state, because renaming works on a full disk: "7.draft" has touched nothing, "7.unfinished" is
 being made or undone, and "7" is complete.
+
+A .dist-info folder leaves after its files and arrives before them. So after a kill every file is listed in a whole
+RECORD, and pip or uv can repair the environment too.
 """
 
 import contextlib
-import os
+import errno
+import re
 import shutil
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-import msgspec
+from edgebuild import events
+from edgebuild.errors import InputError, InstallError, file_errors_as
+from edgebuild.findings import note
+from edgebuild.packages.installed import is_info, path_in
+from edgebuild.packages.journal_format import FILENAME, Journal, load_journal
+from edgebuild.packages.permissions import listing, require_changeable
+from edgebuild.packages.signals import uninterrupted
+from edgebuild.packages.undo import UndoSteps, plan_undo
+from edgebuild.system.documents import to_json
+from edgebuild.system.files import flush_to_disk, remove, write_atomically
+from edgebuild.system.process import command_line
 
-from edgebuild.system import documents
-from edgebuild.system.files import flush_to_disk, remove
+__all__ = ["COMPLETE", "DRAFT", "FOLDER", "UNFINISHED", "Change", "Journal", "changes_in"]
 
-FORMAT = 1
 FOLDER = ".edgebuild-rollback"
 DRAFT, UNFINISHED, COMPLETE = ".draft", ".unfinished", ""
-
-
-class Journal(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    """Paths are relative to site-packages, so the journal survives a move of the environment."""
-
-    format: int = FORMAT
-    installed: dict[str, str]  # distribution to version
-    removed: dict[str, str]
-    created: tuple[str, ...]
-    displaced: tuple[str, ...]  # the n-th is kept as old/n
-    made_folders: tuple[str, ...]
+_NAME = re.compile(r"[0-9]+(\.draft|\.unfinished)?")
 
 
 @dataclass
@@ -49,42 +51,66 @@ class Change:
     def state(self) -> str:
         return self.folder.suffix
 
+    @property
+    def command_to_forget(self) -> str:
+        return command_line(["rm", "-r", self.folder])
+
     def read(self) -> Journal:
-        return documents.load(self.folder / "journal.json", Journal, "rollback journal", newest_format=FORMAT)
+        try:
+            return load_journal(self.folder, self.site)
+        except InputError as cause:
+            [finding] = cause.findings
+            if finding.code == "format-too-new":
+                raise
+            fix = f"Forget this change, and install its packages again if they do not work:\n{self.command_to_forget}"
+            raise InputError(finding.code, finding.message, fix) from cause
 
-    def make(self, journal: Journal, staged: Iterable[Path]) -> None:
-        """`staged` has the new content of each of `journal.created`, as paths below this change's folder."""
-        staged = [path.relative_to(self.folder) for path in staged]
+    def make(self, journal: Journal, staged: Mapping[Path, Path]) -> None:
+        """`staged` maps each path that the journal creates to its content, below this change's folder."""
+        contents = {place: path.relative_to(self.folder) for place, path in staged.items()}
         (self.folder / "old").mkdir()
-        documents.save(self.folder / "journal.json", journal)
-        for path in staged:
-            flush_to_disk(self.folder / path)
-        self._become(UNFINISHED)
-        for number, name in enumerate(journal.displaced):
-            _move(self._path(name), self.folder / "old" / str(number))
-        self._prune(journal.displaced)
-        for name, path in zip(journal.created, staged, strict=True):
-            _move(self.folder / path, self._path(name))
-        remove(self.folder / "new")
-        self._become(COMPLETE)
+        for path in (self.folder / "new").rglob("*"):
+            if path.is_file():
+                flush_to_disk(path)
+        write_atomically(self.folder / FILENAME, to_json(journal))
+        displaced = {}
+        for entry in self.read().wheels.values():  # a journal that cannot be read back must not be acted on
+            displaced |= {path_in(self.site, name): str(number) for name, number in entry.displaced.items()}
+        with uninterrupted():
+            self._become(UNFINISHED)
+            try:
+                for place in sorted(displaced, key=is_info):
+                    _move(place, self.folder / "old" / displaced[place])
+                self._prune(displaced)
+                for place in sorted(contents, key=is_info, reverse=True):
+                    _move(self.folder / contents[place], place)
+                remove(self.folder / "new")
+            except OSError:
+                self.undo()
+                raise
+            self._become(COMPLETE)
 
+    @file_errors_as(InstallError)
     def undo(self) -> Journal:
-        """Safe to repeat: a file is taken back only while old/ still has it."""
+        """All or nothing, and safe to repeat after a kill. Returns what the change had done."""
+        require_changeable([self.folder], self.site)
         journal = self.read()
-        self._become(UNFINISHED)
-        for name in journal.created:
-            for bytecode in bytecode_of(self._path(name)):
-                bytecode.unlink()
-            if name not in journal.displaced:
-                with contextlib.suppress(FileNotFoundError, NotADirectoryError):
-                    self._path(name).unlink()
-        for number, name in enumerate(journal.displaced):
-            if os.path.lexists(kept := self.folder / "old" / str(number)):
-                _move(kept, self._path(name))
-        self._prune(journal.created)
-        for name in sorted(journal.made_folders, reverse=True):
-            _remove_if_empty(self._path(name))
-        self.discard()
+        steps = plan_undo(journal, self.folder, self.site, was_cut_off=self.state == UNFINISHED)
+        self._require_possible(steps)
+        with uninterrupted():
+            self._become(UNFINISHED)
+            for path in sorted(steps.delete, key=is_info):
+                self._delete(path)
+            self._prune(steps.delete)
+            for place in sorted(steps.restore, key=is_info, reverse=True):
+                _move(self.folder / "old" / steps.restore[place], place)
+            for entry in journal.wheels.values():
+                self._prune(path_in(self.site, name) for name in (*entry.created, *entry.displaced))
+            for name in sorted(journal.made_folders, reverse=True):
+                _remove_if_empty(path_in(self.site, name))
+            self.discard()
+        for name in steps.superseded:
+            events.report(note("changed-since", f"Another tool has changed {name} since, so it stays as it is."))
         return journal
 
     def discard(self) -> None:
@@ -92,34 +118,58 @@ class Change:
         remove(self.folder)
         _remove_if_empty(self.folder.parent)
 
+    def _require_possible(self, steps: UndoSteps) -> None:
+        require_changeable([*steps.delete, *steps.restore], self.site)
+        if steps.conflicts:
+            move = ["mv", "--backup=numbered", "-t", ".", *sorted(map(str, steps.conflicts))]
+            raise InstallError(
+                "changed-since",
+                f"Going back would lose these, which are not as edgebuild left them:\n{listing(steps.conflicts)}",
+                f"Move them out of the environment, and run the command again:\n{command_line(move)}",
+            )
+
     def _become(self, state: str) -> None:
         self.folder = self.folder.rename(self.folder.with_suffix(state))
         flush_to_disk(self.folder.parent)
 
-    def _path(self, name: str) -> Path:
-        return Path(os.path.normpath(self.site / name))
+    def _delete(self, path: Path) -> None:
+        if path.is_dir():  # it must vanish in one step
+            remove(self.folder / "deleted")
+            _move(path, self.folder / "deleted")
+        else:
+            path.unlink()
 
-    def _prune(self, names: Iterable[str]) -> None:
+    def _prune(self, paths: Iterable[Path]) -> None:
         """An empty folder left in site-packages would still import, as a namespace package."""
-        inside = (Path(name) for name in names if not name.startswith(".."))
-        for folder in sorted({folder for name in inside for folder in name.parents if folder.parts}, reverse=True):
+        folders: set[Path] = set()
+        for path in paths:
+            if path.is_relative_to(self.site):
+                folders.update(path.relative_to(self.site).parents[:-1])
+        for folder in sorted(folders, reverse=True):
             _remove_if_empty(self.site / folder / "__pycache__")
             _remove_if_empty(self.site / folder)
 
 
 def changes_in(site: Path) -> list[Change]:
-    return [Change(folder) for folder in (site / FOLDER).glob("*") if folder.stem.isdecimal()]
-
-
-def bytecode_of(path: Path) -> list[Path]:
-    if path.suffix != ".py" or not (path.parent / "__pycache__").is_dir():
-        return []
-    return [file for file in (path.parent / "__pycache__").iterdir() if file.name.startswith(f"{path.stem}.")]
+    return [Change(folder) for folder in (site / FOLDER).glob("*") if _NAME.fullmatch(folder.name)]
 
 
 def _move(source: Path, destination: Path) -> None:
+    """The destination appears whole, even on another disk or in a container's overlay."""
     destination.parent.mkdir(parents=True, exist_ok=True)
-    shutil.move(source, destination)
+    try:
+        source.rename(destination)
+    except OSError as cause:
+        if cause.errno != errno.EXDEV:
+            raise
+        copy = destination.with_name(f".{destination.name}.edgebuild-copy")
+        remove(copy)
+        if source.is_dir():
+            shutil.copytree(source, copy, symlinks=True)
+        else:
+            shutil.copy2(source, copy, follow_symlinks=False)
+        copy.rename(destination)
+        remove(source)
 
 
 def _remove_if_empty(folder: Path) -> None:

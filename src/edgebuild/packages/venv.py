@@ -1,25 +1,46 @@
 """New virtual environments of the target's Python."""
 
 import contextlib
+import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from edgebuild.errors import InstallError
+from edgebuild.errors import InputError, InstallError
+from edgebuild.packages.permissions import is_writable, nearest_existing
 from edgebuild.system import process
 from edgebuild.system.cache import Cache
 from edgebuild.targets.distributions import ORT_DISTRIBUTIONS, installed_distributions
 from edgebuild.targets.interpreter import Interpreter, find_interpreter
 
 
+def require_creatable(folder: Path) -> None:
+    """Refuse a place where no environment can be made. Call it before any slow or privileged step."""
+    name = os.path.realpath(folder)
+    if os.fsencode(name).decode(errors="replace") != name:
+        raise InputError("flag-invalid", f"{name!a} is not valid UTF-8.", "Give --venv another name.")
+    existing = nearest_existing(folder.absolute())
+    if not existing.is_dir():
+        why = f"{existing} is no folder"
+    elif not is_writable(existing):
+        why = f"you may not write to {existing}"
+    else:
+        return
+    raise InputError(
+        "file-system", f"No environment can be made in {folder}: {why}.", "Give --venv a folder of your own."
+    )
+
+
 def create_venv(folder: Path, interpreter: Interpreter) -> Path:
     """Returns its Python. It gets no pip, so Ubuntu's python3-venv package is not needed."""
-    result = process.run([interpreter.executable, "-m", "venv", "--without-pip", folder], timeout=300)
+    require_creatable(folder)
+    # Without -I, a venv.py in the current folder would run instead.
+    result = process.run([interpreter.executable, "-I", "-B", "-m", "venv", "--without-pip", folder], timeout=300)
     if not result.ok:
-        raise InstallError(
-            "venv-failed",
-            f"{interpreter.executable} could not make a virtual environment in {folder}.\n{result.complaint}",
-            f"Check the free disk, and install python{interpreter.version}-venv.",
-        )
+        fix = "Check the free disk, and that it can hold symbolic links."
+        if "No module named" in result.complaint:
+            fix = f"Install python{interpreter.version}-venv."
+        message = f"{interpreter.executable} could not make a virtual environment in {folder}.\n{result.complaint}"
+        raise InstallError("venv-failed", message, fix)
     return folder / "bin" / "python"
 
 
@@ -34,7 +55,6 @@ def lend_onnxruntime(owner: Interpreter, borrower: Interpreter, cache: Cache) ->
     """Let an empty environment import the ORT that another one has installed, and nothing else of it."""
     for name, found in installed_distributions(owner, cache).items():
         if name in ORT_DISTRIBUTIONS:
-            records = Path(found.location).glob(f"{name.replace('-', '_')}-*.dist-info")
-            for path in (Path(found.location, "onnxruntime"), *records):
+            for path in (found.location / "onnxruntime", found.info):
                 Path(borrower.scheme.platlib, path.name).symlink_to(path)
             return

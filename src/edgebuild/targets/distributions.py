@@ -1,55 +1,116 @@
-"""The distributions that an interpreter has installed."""
+"""The distributions that are installed in a folder, or on an interpreter's path."""
 
+import dataclasses
+import importlib.metadata
 import os
 import sys
+import tempfile
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import msgspec
 from packaging.utils import canonicalize_name
 
-from edgebuild.system.cache import Cache
+from edgebuild.errors import InputError
+from edgebuild.system import process
+from edgebuild.system.cache import Cache, stamp
 from edgebuild.targets.interpreter import Interpreter
 
 CUDA_ORT, CPU_ORT = "onnxruntime-gpu", "onnxruntime"
 CUDA_GENAI, CPU_GENAI = "onnxruntime-genai-cuda", "onnxruntime-genai"
-# The members of each family write the same folder, so only one of them can work at a time.
 ORT_DISTRIBUTIONS = (CUDA_ORT, CPU_ORT)
 GENAI_DISTRIBUTIONS = (CUDA_GENAI, CPU_GENAI)
 WATCHED_DISTRIBUTIONS = (*ORT_DISTRIBUTIONS, *GENAI_DISTRIBUTIONS, "numpy")
 
+_PRINT_LOCATIONS = """
+import json, sys, pip_api
+listed = pip_api.installed_distributions(paths=sys.argv[1:])
+print(json.dumps({name: found.location for name, found in listed.items()}))
+"""
 
-class Distribution(msgspec.Struct, frozen=True):
-    name: str
+
+@dataclass(frozen=True)
+class Distribution:
+    name: str  # normalised
     version: str
-    location: str
+    info: Path  # its .dist-info or .egg-info
+
+    @classmethod
+    def named_by(cls, info: Path) -> "Distribution":
+        """The folder's name saves reading every METADATA. Only an .egg-info's can lack the version."""
+        name, _, rest = info.stem.partition("-")
+        return cls(canonicalize_name(name), rest.partition("-")[0], info)
+
+    @property
+    def location(self) -> Path:
+        return self.info.parent
+
+    @property
+    def has_metadata(self) -> bool:
+        """Without it, the folder is only what an installer left behind."""
+        return self.info.suffix == ".egg-info" or os.access(self.info / "METADATA", os.R_OK)
+
+
+def family(name: str) -> tuple[str, ...]:
+    """The distributions that write the same folder as this one, so that only one of them can work at a time."""
+    for members in (ORT_DISTRIBUTIONS, GENAI_DISTRIBUTIONS):
+        if name in members:
+            return members
+    return (name,)
+
+
+def distributions_in(folder: Path) -> list[Distribution]:
+    """All that one folder has, with or without metadata."""
+    distributions = []
+    for info in sorted(folder.glob("[!~.]*.*-info")):  # pip renames what it is removing to "~..."
+        found = Distribution.named_by(info)
+        if not found.version:
+            metadata = importlib.metadata.Distribution.at(info).metadata
+            found = dataclasses.replace(found, version=metadata.get_all("Version", ["0"])[0])
+        distributions.append(found)
+    return distributions
+
+
+def importable_from(folders: Iterable[Path]) -> dict[str, Distribution]:
+    """By name. Python imports a family from the first folder that has one of it, and later ones do no harm."""
+    importable: dict[str, Distribution] = {}
+    for folder in folders:
+        earlier = set(importable)
+        for found in distributions_in(folder):
+            if found.has_metadata and earlier.isdisjoint(family(found.name)):
+                importable[found.name] = found
+    return importable
 
 
 def installed_distributions(interpreter: Interpreter, cache: Cache) -> dict[str, Distribution]:
-    """By normalised name. Asking pip takes a second, so the answer is kept until a folder on sys.path changes."""
-    folders = [Path(entry) for entry in interpreter.path if Path(entry).is_dir()]
-    records = [(str(record), record.lstat().st_mtime_ns) for folder in folders for record in folder.glob("*.*-info")]
-    if not records:
-        return {}
-    return cache.remember(
-        ["distributions", folders, sorted(records)], dict[str, Distribution], lambda: _ask_pip(folders)
-    )
+    """All that the interpreter can import. ORT, whose libraries builds link against, is located by pip."""
+    folders = [Path(entry) for entry in interpreter.path]
+    installed = importable_from(folders)
+    for name in installed.keys() & ORT_DISTRIBUTIONS:
+        info = installed[name].info
+        # Asking pip takes a second.
+        locations = cache.remember(["locations", folders, stamp(info)], dict[str, str], partial(_ask_pip, folders))
+        if name in locations:
+            installed[name] = dataclasses.replace(installed[name], info=Path(locations[name], info.name))
+        else:
+            del installed[name]
+    return installed
 
 
-def _ask_pip(folders: list[Path]) -> dict[str, Distribution]:
-    # Our own pip reads the target's folders, since the target may have none. Importing pip_api already runs it.
-    os.environ["PIPAPI_PYTHON_LOCATION"] = sys.executable
-    import pip_api
-
-    listed = pip_api.installed_distributions(paths=[*folders]).values()
-    found = (Distribution(canonicalize_name(entry.name), str(entry.version), str(entry.location)) for entry in listed)
-    return _unshadowed({distribution.name: distribution for distribution in found}, folders)
-
-
-def _unshadowed(installed: dict[str, Distribution], folders: list[Path]) -> dict[str, Distribution]:
-    """Of a family's members in different folders, Python imports the first on its path, and the other does no harm."""
-    order = {folder.resolve(): place for place, folder in reversed(list(enumerate(folders)))}
-    hidden = set()
-    for family in (ORT_DISTRIBUTIONS, GENAI_DISTRIBUTIONS):
-        places = {name: order.get(Path(installed[name].location).resolve(), 0) for name in family if name in installed}
-        hidden |= {name for name, place in places.items() if place > min(places.values())}
-    return {name: distribution for name, distribution in installed.items() if name not in hidden}
+def _ask_pip(folders: list[Path]) -> dict[str, str]:
+    # edgebuild's own pip reads the folders, since the target may have none. pip-api starts it with -m, which imports
+    # from the current folder, so both run in an empty one.
+    variables = {"PIPAPI_PYTHON_LOCATION": sys.executable, "PYTHONDONTWRITEBYTECODE": "1"}
+    with tempfile.TemporaryDirectory(prefix="edgebuild-") as empty:
+        command = [sys.executable, "-c", _PRINT_LOCATIONS, *map(str, folders)]
+        result = process.run(command, cwd=Path(empty), env=variables, timeout=300)
+    if not result.ok:
+        raise InputError(
+            "python-unusable",
+            f"pip cannot list the packages of this Python.\n{result.complaint}",
+            "Correct what pip names, or give another --python.",
+        )
+    locations = msgspec.json.decode(result.stdout.splitlines()[-1], type=dict[str, str])
+    return {canonicalize_name(name): location for name, location in locations.items()}

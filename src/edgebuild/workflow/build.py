@@ -8,14 +8,14 @@ from edgebuild.findings import note
 from edgebuild.inference.providers import CudaFailedError
 from edgebuild.options import BuildOptions
 from edgebuild.ort.locate import installed_runtime
-from edgebuild.packages.environment import Environment, opened
+from edgebuild.packages.environment import Environment, opened, recovered_interpreter
+from edgebuild.packages.requirements import add_wheels
 from edgebuild.packages.venv import lend_onnxruntime, scratch_environment
 from edgebuild.plan.plan import Plan
 from edgebuild.system.cache import Cache
 from edgebuild.targets.distributions import ORT_DISTRIBUTIONS
 from edgebuild.targets.interpreter import Interpreter
 from edgebuild.targets.machines import Machines
-from edgebuild.workflow.install import add_wheels, require_open
 from edgebuild.workflow.planning import prepare
 from edgebuild.workflow.proving import Proof, prove_installation, prove_model
 from edgebuild.workflow.workshop import Made, Workshop
@@ -30,6 +30,8 @@ class Report:
 
 
 def build(options: BuildOptions, cache: Cache) -> Report:
+    if not (options.sysroot or options.no_install):
+        recovered_interpreter(options.python)
     return carry_out(*prepare(options, cache), options, cache)
 
 
@@ -37,7 +39,7 @@ def carry_out(plan: Plan, machines: Machines, options: BuildOptions, cache: Cach
     interpreter = machines.interpreter
     installing = not options.no_install and _will_import(plan, interpreter, cache)
     if installing and not machines.is_cross:
-        require_open(Environment(interpreter))
+        Environment(interpreter).require_open()
     events.say(_headline(plan))
     workshop = Workshop(plan, machines, options, cache)
     if installing:

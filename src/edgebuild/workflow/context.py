@@ -1,11 +1,11 @@
 """The environment and the target that the shared flags name."""
 
+from edgebuild.packages.environment import inspected_interpreter
 from edgebuild.system.cache import Cache
 from edgebuild.targets.file import load_target
-from edgebuild.targets.interpreter import find_interpreter
 from edgebuild.targets.probe import probe
 from edgebuild.targets.target import Target
 
 
 def resolve_target(target: str | None, python: str | None, cache: Cache) -> Target:
-    return load_target(target) if target else probe(find_interpreter(python), cache)
+    return load_target(target) if target else probe(inspected_interpreter(python), cache)

@@ -18,6 +18,7 @@ from edgebuild.findings import Finding, error, has_errors
 from edgebuild.model.needs import Need
 from edgebuild.options import ContentOptions
 from edgebuild.ort.locate import find_runtime
+from edgebuild.packages.environment import require_distinct
 from edgebuild.packages.wheelhouse import Wheelhouse
 from edgebuild.plan.obstacles import jetpack_obstacle
 from edgebuild.plan.stacks import JETSON_INDEX
@@ -36,7 +37,6 @@ from edgebuild.targets.distributions import (
 )
 from edgebuild.targets.named import packaged_toolkit
 from edgebuild.targets.target import Target, Toolkit
-from edgebuild.workflow.install import require_distinct
 
 
 @dataclass(frozen=True)

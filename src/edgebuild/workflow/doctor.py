@@ -5,7 +5,7 @@ from pathlib import Path
 from edgebuild.findings import Finding, forced
 from edgebuild.ort.locate import installed_runtime
 from edgebuild.ort.numpy_abi import numpy_findings
-from edgebuild.packages.environment import Environment
+from edgebuild.packages.environment import Environment, inspected_interpreter
 from edgebuild.plan.lacks import lacks
 from edgebuild.recipe.load import GENAI, load_recipe
 from edgebuild.system.cache import Cache
@@ -13,7 +13,6 @@ from edgebuild.targets.file import load_target
 from edgebuild.targets.probe import probe
 from edgebuild.targets.probe_root import probe_root
 from edgebuild.targets.target import Target
-from edgebuild.workflow.install import whole_interpreter
 
 
 def examine(cache: Cache, *, python: str | None, root: Path | None, target: str | None) -> tuple[Target, list[Finding]]:
@@ -21,7 +20,7 @@ def examine(cache: Cache, *, python: str | None, root: Path | None, target: str 
     recipe = load_recipe(GENAI)
     if elsewhere := probe_root(root) if root else load_target(target) if target else None:
         return elsewhere, lacks(elsewhere, recipe)
-    interpreter = whole_interpreter(python)
+    interpreter = inspected_interpreter(python)
     here = probe(interpreter, cache)
     findings = lacks(here, recipe, interpreter.executable)
     if not any(finding.code == "ort-rivals" for finding in findings):

@@ -6,6 +6,7 @@ from msgspec import structs
 
 from edgebuild.errors import RefusalError
 from edgebuild.options import BuildOptions
+from edgebuild.packages.environment import inspected_interpreter
 from edgebuild.system.cache import Cache
 from edgebuild.targets.cuda import toolkit_at
 from edgebuild.targets.file import load_target
@@ -13,7 +14,6 @@ from edgebuild.targets.interpreter import find_interpreter
 from edgebuild.targets.machines import Machines
 from edgebuild.targets.probe import probe
 from edgebuild.targets.target import Target, Toolkit
-from edgebuild.workflow.install import whole_interpreter
 
 # What a cross build learns by running the root's Python and looking at this machine.
 _PROBED_FACTS = (
@@ -27,7 +27,7 @@ def find_machines(options: BuildOptions, cache: Cache, target: Target | None = N
     target = target or (load_target(options.target) if options.target else None)
     if options.sysroot:
         return _through_root(options.sysroot, options, target, cache)
-    interpreter = whole_interpreter(options.python)
+    interpreter = inspected_interpreter(options.python)
     toolkit = toolkit_at(options.cuda_home) if options.cuda_home else None
     here = with_toolkit(probe(interpreter, cache), toolkit)
     if target is None or (target.name == here.name and target.sm in (None, here.sm)):

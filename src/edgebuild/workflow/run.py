@@ -14,11 +14,11 @@ from edgebuild.model.chat import chat_format, with_image_tags
 from edgebuild.model.config import read_config
 from edgebuild.model.exports import Provider
 from edgebuild.model.obtain import obtain_model
+from edgebuild.packages.environment import recovered_interpreter
 from edgebuild.system.cache import Cache
 from edgebuild.targets.faults import known_faults
 from edgebuild.targets.gpu import visible_sm
 from edgebuild.targets.probe_root import probe_root
-from edgebuild.workflow.install import whole_interpreter
 
 
 def run(
@@ -35,7 +35,7 @@ def run(
     preflight.require_valid_prompts(prompts, images=len(images))
     pictures = tuple(read_image(path) for path in images)
 
-    interpreter = whole_interpreter(python)
+    interpreter = recovered_interpreter(python)
     machine = probe_root(Path("/"))
     events.report(*known_faults(machine))
     worker = Worker.of(interpreter, timeout)

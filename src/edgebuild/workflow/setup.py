@@ -20,8 +20,8 @@ from edgebuild.model.exports import export_for
 from edgebuild.model.obtain import obtain_model
 from edgebuild.model.selftest import self_test_model
 from edgebuild.options import DEFAULT_VENV, BuildOptions, SetupOptions, option_name
-from edgebuild.packages.environment import Environment
-from edgebuild.packages.venv import create_venv
+from edgebuild.packages.environment import Environment, recovered_interpreter
+from edgebuild.packages.venv import create_venv, require_creatable
 from edgebuild.plan.choose import working_stack
 from edgebuild.plan.plan import Plan
 from edgebuild.plan.request import Request
@@ -58,6 +58,10 @@ def setup(options: SetupOptions, cache: Cache) -> Ready:
     if options.bundle:
         return _from_bundle(options.bundle, venv, options, cache)
     _require_usable(venv, options.python)
+    if _is_made(venv):
+        recovered_interpreter(str(venv))
+    else:
+        require_creatable(venv)
     is_jetson = probe_root(Path("/")).l4t is not None
     model = options.model or (JETSON_MODEL if is_jetson and not options.no_model else None)
     job = _Setup(venv, dataclasses.replace(options.for_build, model=model), options, cache)

@@ -3,8 +3,8 @@
 from edgebuild.inference.protocol import Answer
 from edgebuild.inference.smoke import smoke_test
 from edgebuild.model.exports import Provider
+from edgebuild.packages.environment import recovered_interpreter
 from edgebuild.system.cache import Cache
-from edgebuild.workflow.install import whole_interpreter
 
 
 def smoke(
@@ -15,5 +15,5 @@ def smoke(
     provider: Provider | None = None,
     timeout: float | None = None,
 ) -> Answer:
-    interpreter = whole_interpreter(python)
+    interpreter = recovered_interpreter(python)
     return smoke_test(interpreter, cache, model=model, provider=provider, timeout=timeout)

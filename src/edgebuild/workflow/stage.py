@@ -9,11 +9,11 @@ from edgebuild.ort.headers import find_headers
 from edgebuild.ort.locate import find_runtime, installed_runtime
 from edgebuild.ort.runtime import Runtime
 from edgebuild.ort.stage import require_library, update_home
+from edgebuild.packages.environment import inspected_interpreter
 from edgebuild.plan.obstacles import rival_orts
 from edgebuild.recipe.load import GENAI, load_recipe
 from edgebuild.system.cache import Cache
 from edgebuild.targets.distributions import installed_distributions
-from edgebuild.workflow.install import whole_interpreter
 
 
 def make_ort_home(
@@ -32,7 +32,7 @@ def make_ort_home(
 
 
 def _installed(python: str | None, cache: Cache) -> Runtime:
-    interpreter = whole_interpreter(python)
+    interpreter = inspected_interpreter(python)
     versions = {name: found.version for name, found in installed_distributions(interpreter, cache).items()}
     if rivals := rival_orts(versions, interpreter.executable):
         raise RefusalError.of([rivals])

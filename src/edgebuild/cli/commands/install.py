@@ -29,8 +29,7 @@ def install(flags: InstallFlags) -> Outcome:
     """Audit a wheel, and install it so that `rollback` can undo it."""
     from edgebuild.workflow import install as workflow
 
-    interpreter = workflow.whole_interpreter(flags.python)
-    journal = workflow.install(flags.wheel, interpreter, flags.cache, force=flags.force)
+    journal = workflow.install(flags.wheel, flags.python, flags.cache, force=flags.force)
     if journal is None:
         return _changed({}, {}, "Installed already; nothing changed.")
     return _changed(
@@ -42,7 +41,6 @@ def install(flags: InstallFlags) -> Outcome:
 def rollback(flags: RollbackFlags) -> Outcome:
     """Undo edgebuild's last change to an environment or a device."""
     from edgebuild.cli.devices import hosts_outcome
-    from edgebuild.device.installer import release_link
     from edgebuild.targets.interpreter import find_interpreter
     from edgebuild.workflow import deploy
     from edgebuild.workflow import install as workflow
@@ -51,7 +49,7 @@ def rollback(flags: RollbackFlags) -> Outcome:
         python, venv = flags.python or "python3", flags.venv or DEFAULT_VENV
         return hosts_outcome(deploy.on_each(flags.host, python, flags.ssh_config, lambda there: there.roll_back(venv)))
     interpreter = find_interpreter(flags.venv or flags.python)
-    if link := release_link(Path(interpreter.prefix)):
+    if link := workflow.release_to_roll_back(interpreter):
         return hosts_outcome([deploy.roll_back_here(link, interpreter)])
     journal = workflow.roll_back(interpreter)
     return _changed(journal.removed, journal.installed) if journal else _changed({}, {})

@@ -1,0 +1,56 @@
+"""Unpacking a wheel with PyPA's `installer`. edgebuild and a device both do it with this code."""
+
+import configparser
+import io
+import zipfile
+from pathlib import Path
+from typing import BinaryIO, Dict
+
+import installer
+from installer.destinations import SchemeDictionaryDestination
+from installer.exceptions import InstallerError
+from installer.records import InvalidRecordEntry, RecordEntry
+from installer.sources import WheelFile
+from installer.utils import Scheme
+
+from edgebuild.guest.installer.manifest import leaves_its_folder
+
+_PLACEHOLDER = b"#!python\n"
+_DAMAGE = (InstallerError, InvalidRecordEntry, configparser.Error, AssertionError, KeyError, FileExistsError)
+
+
+class _Destination(SchemeDictionaryDestination):
+    """Keeps each file in its folder, and starts every script with `shebang`: installer's own breaks on a space."""
+
+    shebang: bytes
+
+    def write_to_fs(self, scheme: Scheme, path: str, stream: BinaryIO, is_executable: bool) -> RecordEntry:
+        if leaves_its_folder(path):
+            raise ValueError(f"Its member {path!r} leaves its folder.")
+        if scheme != "scripts":
+            return super().write_to_fs(scheme, path, stream, is_executable)
+        script = stream.read()
+        if script.startswith(_PLACEHOLDER):
+            script = self.shebang + script[len(_PLACEHOLDER) :]
+        return super().write_to_fs(scheme, path, io.BytesIO(script), is_executable=True)
+
+
+def stage_wheel(archive: zipfile.ZipFile, folders: Dict[str, str], shebang: bytes, staging: Path) -> Dict[Path, Path]:
+    """Maps each file's final place to its place under `staging`. A wheel that cannot be installed is a ValueError.
+
+    `archive.filename` must be the wheel's proper name. `folders` has purelib, platlib, scripts and data.
+    """
+    try:
+        source = WheelFile(archive)
+        for name in archive.namelist():
+            # installer 0.7 never returns from such a name.
+            is_data_file = name.startswith(f"{source.data_dir}/") and name.count("/") > 1
+            if name.startswith(source.data_dir) and not name.endswith("/") and not is_data_file:
+                raise ValueError(f"Its member {name!r} is in none of the folders of {source.data_dir}.")
+        headers = str(Path(folders["data"], "include", source.distribution))
+        destination = _Destination({**folders, "headers": headers}, "python", "posix", destdir=str(staging))
+        destination.shebang = shebang
+        installer.install(source, destination, {"INSTALLER": b"edgebuild\n"})
+    except _DAMAGE as cause:
+        raise ValueError(str(cause)) from cause
+    return {Path("/", path.relative_to(staging)): path for path in sorted(staging.rglob("*")) if path.is_file()}

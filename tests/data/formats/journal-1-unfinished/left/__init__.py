@@ -1,0 +1,1 @@
+def main(): print('2')

@@ -1,0 +1,1 @@
+in_every_version = True
