@@ -29,6 +29,7 @@ from tests.support.models import (
     tiny_model,
     tiny_text_model,
 )
+from tests.support.parts import make_venv
 
 PROMPT = "<|user|>\nHello<|end|>\n<|assistant|>\n"
 
@@ -177,6 +178,16 @@ def test_joined_merges_tokenize_a_real_vocabulary_identically(tmp_path, judge):
     tokens = [subprocess.check_output([genai_python(MIDDLE), "-c", script, at, text]) for at in (model, smollm2())]
     assert tokens[0] == tokens[1]
     assert tokens[0].count(b",") > 400
+
+
+def test_check_changes_nothing_in_the_environment(tmp_path):
+    python = make_venv(tmp_path / "venv", f"onnxruntime-genai=={MIDDLE}", "onnxruntime==1.22.0", "numpy", deps=False)
+    model = tiny_model(tmp_path / "model")
+    edit_config(model, {"search.topk": 8})  # so that genai is imported too
+    before = set((tmp_path / "venv").rglob("*"))
+    run = edgebuild("check", "--model", model, "--python", python, env={"PYTHONDONTWRITEBYTECODE": ""}, expect=3)
+    assert "The installed genai refuses" in run.finding("model-config-key")["message"]
+    assert set((tmp_path / "venv").rglob("*")) == before
 
 
 class TestTheReportThatStartedIt:

@@ -1,9 +1,12 @@
 """`pull`, from the Hub's stand-in and from the Hub itself."""
 
+import base64
 import json
 import os
+import re
 import shutil
 import subprocess
+from pathlib import Path
 
 import huggingface_hub
 import pytest
@@ -17,7 +20,7 @@ from edgebuild.targets.file import load_target
 from tests.support import model_faults as faults
 from tests.support.builds import wait_until
 from tests.support.cli import EDGEBUILD, edgebuild
-from tests.support.hub import CPU_FOLDER, GPU_FOLDER, MINI, OLD_VISION, VISION, serving_hub
+from tests.support.hub import CPU_FOLDER, GPU_FOLDER, MINI, OLD_VISION, VISION, commit_of, serving_hub
 from tests.support.kills import kill_at, seeded_points
 from tests.support.models import NEWEST, OLDEST, SMOLLM2, edit_config, failure_of, genai_python
 
@@ -111,8 +114,8 @@ class TestTransfer:
         assert [seen.start for seen in hub.downloads(WEIGHTS)] == [part * 2**17 for part in range(5)]
 
     def test_a_server_that_ignores_ranges(self, hub, tmp_path):
-        hub.ranges = False
-        (tmp_path / "out").mkdir()
+        hub.ranges, hub.errors = False, {WEIGHTS: [404]}
+        assert failure_of(pulled, output=tmp_path / "out") == (4, "download-refused")
         (tmp_path / f"out/{WEIGHTS}.part").write_bytes(hub.repositories[VISION][f"{GPU_FOLDER}/{WEIGHTS}"][:1000])
         assert_whole(pulled(output=tmp_path / "out"), hub)
 
@@ -173,6 +176,23 @@ class TestAccess:
         assert {(seen.host, seen.token) for seen in hub.seen} == {("hub", TOKEN), ("cdn", None)}
         assert any(seen.host == "cdn" and "/tree/" in seen.path for seen in hub.seen)
         assert TOKEN not in run.stdout + run.stderr
+
+    def test_a_mirrors_password_goes_there_and_into_no_output(self, hub, tmp_path):
+        hub.gated = {VISION: "Basic " + base64.b64encode(b"me:pass/word").decode()}
+        hub.errors, hub.pages_elsewhere = {commit_of(hub.repositories[VISION]): [503]}, True
+        env = {"HF_ENDPOINT": hub.urls["hub"].replace("://", "://me:pass%2Fword@")}
+        runs = [edgebuild(*PULL, "--output", "out", "--verbose", env=env, expect=None) for _ in range(2)]
+        assert_whole(tmp_path / "out", hub)
+        assert {seen.token for seen in hub.seen if seen.host == "cdn"} == {None}
+        shown = "".join(run.stdout + run.stderr for run in runs) + (tmp_path / "out" / store.RECEIPT).read_text()
+        assert not re.search("pass(/|%2F)word", shown)
+
+    @pytest.mark.parametrize("command", ["check", "pull", "plan"])
+    def test_what_exists_on_disk_is_not_looked_up(self, hub, tmp_path, command):
+        (tmp_path / "det").mkdir()
+        (tmp_path / "det/det.onnx").touch()
+        run = edgebuild(command, "--model", "det/det.onnx", "--target", "orin-jp6.2", expect=2)
+        assert (run.codes, hub.seen) == (["model-not-found"], [])
 
     def test_nor_after_huggingface_hub_has_replaced_its_client(self, hub):
         list_repository(VISION, Cache.default())
@@ -265,6 +285,35 @@ class TestWhatIsThere:
         hub.seen = []
         assert failure_of(pulled, output=tmp_path) == (2, "output-in-use")
         assert ((tmp_path / "decoder.onnx").read_text(), hub.downloads()) == ("mine", [])
+
+    def test_nor_a_download_that_another_program_began(self, hub, tmp_path):
+        (tmp_path / f"{WEIGHTS}.part").write_text("mine")
+        assert failure_of(pulled, output=tmp_path) == (2, "output-in-use")
+        assert (tmp_path / f"{WEIGHTS}.part").read_text() == "mine"
+
+    def test_weights_changed_in_the_output_stop_the_pull_until_they_are_moved(self, hub, tmp_path):
+        folder, hub.seen = pulled(output=tmp_path / "out"), []
+        (folder / WEIGHTS).write_text("tuned")
+        before = {file.name: file.read_bytes() for file in folder.iterdir()}
+        assert failure_of(pulled, output=folder) == (2, "output-in-use")
+        assert ({file.name: file.read_bytes() for file in folder.iterdir()}, hub.downloads()) == (before, [])
+        (folder / WEIGHTS).rename(tmp_path / "tuned")
+        assert_whole(pulled(output=folder), hub)
+
+    def test_weights_changed_in_the_cache_are_set_aside(self, hub):
+        (pulled() / WEIGHTS).write_text("tuned")
+        assert (obtained() / f"{WEIGHTS}.orig").read_text() == "tuned"
+
+    def test_an_update_of_the_output_that_was_cut_off_carries_on(self, hub, tmp_path):
+        folder = pulled(output=tmp_path / "out")
+        for name in (WEIGHTS, "tokenizer.json"):
+            hub.repositories[VISION][f"{GPU_FOLDER}/{name}"] += b"\n"
+        hub.errors = {WEIGHTS: [404]}
+        assert failure_of(pulled, output=folder) == (4, "download-refused")
+        assert_whole(pulled(output=folder), hub)
+
+    def test_an_output_named_like_the_repository_can_be_pulled_again(self, hub):
+        assert pulled(VISION, output=Path(VISION)) == pulled(VISION, output=Path(VISION))
 
 
 class TestTheRealHub:

@@ -1,5 +1,6 @@
 """`run` and `smoke` on PyPI's genai, one release for each generation of its API."""
 
+import os
 import re
 import sys
 
@@ -12,6 +13,7 @@ from edgebuild.inference.trials import model_trial
 from edgebuild.inference.worker import SCRIPT, Worker
 from edgebuild.system.cache import Cache
 from edgebuild.targets.interpreter import find_interpreter
+from edgebuild.targets.target import Target
 from edgebuild.workflow import run as workflow
 from tests.support import model_faults as faults
 from tests.support.cli import edgebuild
@@ -165,6 +167,33 @@ class TestPictures:
     def test_pictures_that_cannot_be_shown(self, tmp_path, release, write, prompt, count, expected):
         pictures = [save_picture(tmp_path, "plain.jpg")] * count
         assert failure_of(ask, write(tmp_path / "model"), release, prompt, images=pictures) == expected
+
+
+class TestSurroundings:
+    def test_a_folder_whose_name_is_not_utf8(self, tmp_path):
+        model = tiny_model(tmp_path / "model").rename(tmp_path / os.fsdecode(b"mod\xe8le"))
+        options = ("--model", model, "--python", genai_python(NEWEST))
+        assert edgebuild("run", *options, "--prompt", "Hi").json["results"][0]["text"] == "no image"
+        assert edgebuild("check", *options).json["model"]["path"] == str(model)
+
+    def test_nothing_is_imported_from_the_current_folder(self, tmp_path, monkeypatch):
+        model = tiny_model(tmp_path / "model")
+        for name in ("json", "ctypes", "numpy", "onnxruntime", "onnxruntime_genai"):
+            (tmp_path / f"{name}.py").write_text(f"open({str(tmp_path / 'imported')!r}, 'w')")
+        monkeypatch.setenv("PYTHONPATH", ":/nowhere")  # as `export PYTHONPATH=$PYTHONPATH:...` leaves it
+        assert texts(ask(model, NEWEST, "Hi")) == ["no image"]
+        edit_config(model, {"search.topk": 8})  # so that genai is asked about the config
+        assert failure_of(ask, model, NEWEST, "Hi") == (3, "model-config-key")
+        assert not (tmp_path / "imported").exists()
+
+    def test_a_known_fault_of_the_machine_is_reported(self, tmp_path, monkeypatch, heard):
+        jetson = Target(name="orin", arch="aarch64", l4t="36.4.7", offline_cores=2)
+        monkeypatch.setattr("edgebuild.workflow.run.probe_root", lambda root: jetson)
+        monkeypatch.setattr("edgebuild.inference.smoke.probe_root", lambda root: jetson)
+        model = tiny_model(tmp_path / "model")
+        ask(model, NEWEST, "Hi")
+        smoke_test(genai_interpreter(NEWEST), Cache.default(), model=str(model))
+        assert heard.codes == ["l4t-cuda-allocation", "cores-offline"] * 2
 
 
 class TestText:

@@ -105,7 +105,7 @@ def _blob_id(content):
     return hashlib.sha1(b"blob %d\0%s" % (len(content), content)).hexdigest()
 
 
-def _commit(files):
+def commit_of(files):
     return _blob_id(repr({path: _blob_id(content) for path, content in files.items()}).encode())
 
 
@@ -144,15 +144,15 @@ class _Handler(BaseHTTPRequestHandler):
         if area == "api/models/":
             return self.describe(name, rest, parse_qs(url.query))
         revision, _, file = rest.removeprefix("resolve/").partition("/")
-        if revision not in ("main", _commit(hub.repositories[name])):
+        if revision not in ("main", commit_of(hub.repositories[name])):
             return self.reply(404, X_Error_Code="RevisionNotFound")
         return self.resolve(area, name, revision, file)
 
     def describe(self, name, rest, query):
         files = self.hub.repositories[name]
         if not rest:
-            return self.reply(200, json.dumps({"id": name, "sha": _commit(files)}).encode())
-        if rest not in ("tree/main", f"tree/{_commit(files)}"):
+            return self.reply(200, json.dumps({"id": name, "sha": commit_of(files)}).encode())
+        if rest not in ("tree/main", f"tree/{commit_of(files)}"):
             return self.reply(404, X_Error_Code="RevisionNotFound")
         folders = sorted({str(folder) for path in files for folder in PurePosixPath(path).parents} - {"."})
         entries = [{"type": "directory", "oid": "0" * 40, "size": 0, "path": folder} for folder in folders]

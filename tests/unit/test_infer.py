@@ -13,11 +13,12 @@ from PIL import Image
 from edgebuild import events
 from edgebuild.errors import InputError, SmokeError
 from edgebuild.inference.images import FILE_LIMIT, read_image
+from edgebuild.inference.preflight import require_valid_prompts
 from edgebuild.inference.providers import CudaFailedError, run_on_best_provider
 from edgebuild.inference.trials import model_trial
 from edgebuild.model.chat import chat_format, with_image_tags
 from edgebuild.model.config import read_config
-from tests.support.models import Heard, edit_config, edit_json, tiny_model, tiny_text_model
+from tests.support.models import Heard, edit_config, edit_json, failure_of, tiny_model, tiny_text_model
 from tests.support.pictures import PICTURES, save_picture
 
 
@@ -52,13 +53,34 @@ class TestPictures:
         Image.new("RGB", size).save(tmp_path / "a.bmp")
         assert pixels(tmp_path / "a.bmp").size == expected
 
-    @pytest.mark.parametrize("side", [8001, 60_000])
+    @pytest.mark.parametrize("side", [11_400, 60_000])
     def test_too_many_pixels_are_refused_from_the_header(self, tmp_path, side):
         path = save_picture(tmp_path, "alpha.png")
         content = path.read_bytes()
         header = b"IHDR" + struct.pack(">II", side, side) + content[24:29]
         path.write_bytes(content[:12] + header + struct.pack(">I", zlib.crc32(header)) + content[33:])
         assert refusal(path) == "image-too-large"
+
+    @pytest.mark.parametrize("size", [(9248, 6936), (16320, 12240)])
+    def test_photos_from_64_and_200_megapixel_phones_are_taken(self, tmp_path, size):
+        Image.new("L", size, 128).save(tmp_path / "photo.jpg")
+        image = pixels(tmp_path / "photo.jpg")
+        assert (image.size, image.getpixel((9, 9))) == ((2688, 2016), (128, 128, 128))
+
+    @pytest.mark.parametrize(
+        ("mode", "levels", "expected"),
+        [
+            ("I;16", [0, 1024, 4095], [0, 64, 255]),  # a 12-bit camera
+            ("F", [float("nan"), 1.0, 4.0], [0, 64, 255]),
+            ("F", [-1.0, 0.0, 0.0], [0, 0, 0]),
+        ],
+    )
+    def test_deep_levels_on_no_usual_scale_are_stretched(self, tmp_path, mode, levels, expected):
+        image = Image.new(mode, (3, 1))
+        for x, level in enumerate(levels):
+            image.putpixel((x, 0), level)
+        image.save(tmp_path / "deep.tiff")
+        assert list(pixels(tmp_path / "deep.tiff").getchannel("R").tobytes()) == expected
 
     def test_files_that_are_no_picture(self, tmp_path):
         cut = save_picture(tmp_path, "plain.jpg")
@@ -102,6 +124,12 @@ class TestChat:
 
     def test_only_missing_image_tags_are_added(self):
         assert with_image_tags("Is <|image_2|> the same?", 2) == "<|image_1|>\nIs <|image_2|> the same?"
+
+    @pytest.mark.parametrize(
+        "prompt", ["<|image_0|>", "<|image_2|>", "<|image_01|>", f"<|image_{10**30}|>", "<|image_1|> <|image_1|>"]
+    )
+    def test_a_tag_must_name_one_image_once(self, prompt):
+        assert failure_of(require_valid_prompts, [prompt], images=1) == (2, "flag-invalid")
 
     def test_only_phi3_vision_is_shown_a_picture(self, tmp_path):
         model = tiny_model(tmp_path / "model")

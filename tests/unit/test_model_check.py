@@ -183,6 +183,18 @@ class TestRepairs:
         repair(snapshot)
         assert (verdict(snapshot), contents(model)) == ([], blobs)
 
+    def test_a_dangling_link_is_not_taken_for_a_free_name(self, model, tmp_path):
+        (model / "genai_config.json.orig").symlink_to(tmp_path / "elsewhere")
+        faults.byte_order_mark(model)
+        repair(model)
+        assert ((model / "genai_config.json.orig").is_symlink(), (tmp_path / "elsewhere").exists()) == (True, False)
+
+    def test_a_private_file_stays_private(self, model):
+        faults.byte_order_mark(model)
+        (model / "genai_config.json").chmod(0o600)
+        repair(model)
+        assert [file.stat().st_mode & 0o777 for file in model.glob("genai_config.json*")] == [0o600, 0o600]
+
     def test_a_whole_float_stays_a_float_outside_genais_config(self, model):
         (model / "processor_config.json").write_text('{"mean": [1.0, 0.5]}', encoding="utf-16")
         repair(model)

@@ -7,8 +7,10 @@ import msgspec
 import pytest
 
 from edgebuild.errors import InputError, RefusalError
-from edgebuild.model import store
+from edgebuild.model import selftest, store
 from edgebuild.model.catalogue import catalogue
+from edgebuild.model.config import read_config
+from edgebuild.model.graph import Use, read_graph
 from edgebuild.model.memory import memory_findings
 from edgebuild.model.obtain import model_needs
 from edgebuild.model.selftest import self_test_model
@@ -43,6 +45,12 @@ class TestNames:
         with pytest.raises(RefusalError) as raised:
             local_folder("my model")
         assert f"models.builder -i '{tmp_path}/my model' -p int4 -e cuda" in raised.value.findings[0].fix
+
+    def test_a_graph_inside_a_model_gets_its_folder(self, tmp_path):
+        model = tiny_model(tmp_path / "model")
+        with pytest.raises(InputError) as raised:
+            local_folder("model/decoder.onnx")
+        assert raised.value.findings[0].fix == f"Give --model its folder, {model}."
 
     def test_an_empty_folder_does_not_hide_a_catalogue_name(self, tmp_path):
         (tmp_path / "phi-3-mini").mkdir()
@@ -102,6 +110,21 @@ class TestMemory:
     def test_only_what_cannot_fit_is_refused(self, memory_gib, max_length, expected):
         assert self.judged(memory_gib, max_length) == expected
 
+    @pytest.mark.parametrize(
+        ("genai", "mib"), [("0.7.1", 2480 + 1152 + 376), ("0.8.0", 2480 + 2048), (None, 2480 + 2048)]
+    )
+    def test_the_arena_that_no_option_reaches_is_counted(self, genai, mib):
+        assert round(self.PHI3.cuda_bytes_at(3072, genai) / 2**20) == mib
+
+    def test_a_kv_cache_that_grows_leaves_the_weights_rounded_too(self):
+        growing = msgspec.structs.replace(self.PHI3, preallocated_length=0)
+        assert growing.cuda_bytes_at(3072, "0.7.1") == self.PHI3.cuda_bytes_at(3072, "0.8.0") + GIB
+
+    @pytest.mark.parametrize(("genai", "length"), [("0.4.0", 4608), ("0.15.2", 3840)])
+    def test_an_orin_nano_holds_an_image_and_an_answer(self, genai, length):
+        nano = msgspec.structs.replace(load_target("orin-jp6.2"), memory_mb=7620)
+        assert self.PHI3.cautious_length(nano, genai=genai) == length
+
     def test_the_cautious_length_leaves_room_and_shrinks_with_the_batch(self):
         target = msgspec.structs.replace(load_target("orin-jp6.2"), memory_mb=8192)
         length = self.PHI3.cautious_length(target)
@@ -127,6 +150,23 @@ def test_a_damaged_self_test_model_is_made_again(cache, name, damage):
     assert (self_test_model("image_features", "cpu", cache) / name).stat().st_ino == inode
     damage(folder / name)
     assert (self_test_model("image_features", "cpu", cache) / name).read_bytes() == whole
+
+
+@pytest.mark.parametrize("export", ["visual_features", "image_features"])
+def test_the_self_test_needs_cudnn_and_tells_padding_from_the_end(cache, export):
+    folder = self_test_model(export, "cuda", cache)
+    assert read_graph(folder / "vision.onnx").uses.keys() >= {
+        Use("", "Conv", inputs=2, outputs=1, attributes=frozenset({"kernel_shape", "strides"}))
+    }
+    config = read_config(folder)
+    assert config.model.vocab_size - 1 not in config.end_tokens  # the token that the worker pads with
+
+
+def test_a_self_test_model_from_other_code_is_not_used(cache, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(selftest, "code_fingerprint", lambda part: "older")
+        older = self_test_model("image_features", "cpu", cache)
+    assert self_test_model("image_features", "cpu", cache) != older
 
 
 def test_the_first_format_of_receipt_still_opens(tmp_path, cache):

@@ -16,11 +16,10 @@ BLOCK_SIZE = 2**17
 _ESCAPE = re.compile(rb"\x1b(?:\[[0-?]*[@-~](?:\x1b\[K|)|\][^\x07\x1b\n]{0,500}(?:\x07|\x1b\\)|\([A-Z])")
 # Half of a log that is full of warnings, and never evidence: emptying these lines first saves searching them.
 _QUOTED_SOURCE = re.compile(rb"\n [ \d]{1,8} \| [^\n]*")
-_STRAY_BYTES = re.compile("[\udc80-\udcff]+")
 _NOT_TEXT = (b"\x1f\x8b", b"PK\x03\x04", b"\x7fELF", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd", b"\x89PNG", b"\xff\xd8\xff")
 _WIDE_ENCODINGS = {"utf-32": (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE), "utf-16": (b"\xff\xfe", b"\xfe\xff")}
-# GCC quotes names with the first two in a UTF-8 locale; web pages bring the third.
-_PLAIN = {"\u2018": "'", "\u2019": "'", "\u00a0": " "}
+# GCC's curly quotes and a web page's fixed space: in UTF-8, then as a Windows editor saves them.
+_FANCY, _PLAIN = "\u2018\u2019\u00a0\udc91\udc92\udca0", "'' '' "
 
 
 def file_blocks(path: Path) -> Iterator[bytes]:
@@ -68,11 +67,18 @@ def _blocks(chunks: Iterable[bytes]) -> Iterator[bytes]:
     rest = b""
     for chunk in chunks:
         block = rest + chunk
-        # A line longer than a block is cut, so that memory stays bounded.
-        end = block.rfind(b"\n") + 1 or block.rfind(b"\r") + 1 or (len(block) if len(block) > BLOCK_SIZE else 0)
+        end = _end_of_whole_lines(block)
         block, rest = block[:end], block[end:]
         yield _plain(block)
     yield _plain(rest)
+
+
+def _end_of_whole_lines(block: bytes) -> int:
+    for line_end in (b"\n", b"\r"):
+        if line_end in block:
+            return block.rindex(line_end) + 1
+    # A line longer than a block is cut, so that memory stays bounded.
+    return len(block) if len(block) > BLOCK_SIZE else 0
 
 
 def _plain(block: bytes) -> bytes:
@@ -81,18 +87,9 @@ def _plain(block: bytes) -> bytes:
     if b"\x1b" in block:
         block = _ESCAPE.sub(b"", block)
     if not block.isascii():
-        text = _decode(block)
-        for fancy, plain in _PLAIN.items():
+        text = block.decode(errors="surrogateescape")
+        for fancy, plain in zip(_FANCY, _PLAIN, strict=True):
             text = text.replace(fancy, plain)
-        block = text.encode()
+        block = text.encode(errors="replace")
     # Among line feeds a carriage return redraws a progress line, and editors do not count it.
     return block if b"\n" in block else block.replace(b"\r", b"\n")
-
-
-def _decode(block: bytes) -> str:
-    """Only the bytes that are not UTF-8 are taken as Windows-1252, since a log can mix both."""
-    try:
-        return block.decode()
-    except UnicodeDecodeError:
-        text = block.decode(errors="surrogateescape")
-        return _STRAY_BYTES.sub(lambda run: run[0].encode(errors="surrogateescape").decode("cp1252", "replace"), text)

@@ -1,10 +1,12 @@
 """The first cause of failure in a log."""
 
 import functools
+import itertools
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from edgebuild.diagnose.blocks import file_blocks, text_blocks
 from edgebuild.diagnose.patterns import Pattern, words_of
@@ -38,6 +40,11 @@ class _Line:
         return f"line {self.number}: {self.text}"
 
 
+class _Cause(NamedTuple):
+    line: _Line
+    signature: Signature
+
+
 @dataclass(frozen=True)
 class _Block:
     text: bytes
@@ -45,17 +52,23 @@ class _Block:
     first_line: int
 
     def first(self, patterns: Sequence[str], start: int) -> _Line | None:
-        found = (next(self._telling(pattern, start), None) for pattern in self._possible(patterns))
-        at = min((at for at in found if at is not None), default=None)
-        if at is None:
+        offsets: list[int] = []
+        for pattern in self._possible(patterns):
+            offsets += itertools.islice(self._matches(pattern, start), 1)
+        if not offsets:
             return None
+        at = min(offsets)
         quote = self._line_at(at)
-        if b"CMake Error" in quote and (message := _CMAKE_MESSAGE.match(self.text, at)):
-            quote += message[1]
+        if b"CMake Error" in quote:
+            message = _CMAKE_MESSAGE.match(self.text, at)
+            quote += message[1] if message else b""
         return _Line(self.first_line + self.text.count(b"\n", 0, at), quote.decode(errors="replace").strip())
 
     def last(self, patterns: Sequence[str]) -> int | None:
-        return max((at for pattern in self._possible(patterns) for at in self._telling(pattern, 0)), default=None)
+        offsets: list[int] = []
+        for pattern in self._possible(patterns):
+            offsets += self._matches(pattern, start=0)
+        return max(offsets, default=None)
 
     def exceptions(self) -> list[str]:
         """A pattern for each Python exception that is named, less the one that only says a command failed."""
@@ -66,7 +79,7 @@ class _Block:
         """The block's words rule out nearly every pattern without a search."""
         return [pattern for pattern in map(_pattern, patterns) if pattern.words <= self.words]
 
-    def _telling(self, pattern: Pattern, start: int) -> Iterator[int]:
+    def _matches(self, pattern: Pattern, start: int) -> Iterator[int]:
         """The matches, less those in lines that only look bad."""
         return (at for at in pattern.find(self.text, start) if not _harmless().search(self._line_at(at)))
 
@@ -79,7 +92,7 @@ class _Evidence:
     """The first line of each kind, since the log began or a build last succeeded."""
 
     def __init__(self) -> None:
-        self._cause: tuple[_Line, Signature] | None = None
+        self._cause: _Cause | None = None
         self._compiler_error: _Line | None = None
         self._other_error: _Line | None = None
         self._failure: _Line | None = None
@@ -88,17 +101,17 @@ class _Evidence:
         if self._cause:
             return
         known = load_signatures()
-        causes = [
-            (line, signature) for signature in known.signature if (line := block.first(signature.patterns, start))
-        ]
-        self._cause = min(causes, key=lambda cause: cause[0].number, default=None)
+        for signature in known.signature:
+            line = block.first(signature.patterns, start)
+            if line and (not self._cause or line.number < self._cause.line.number):
+                self._cause = _Cause(line, signature)
         self._compiler_error = self._compiler_error or block.first(known.compiler_errors, start)
         self._other_error = self._other_error or block.first([*known.other_errors, *block.exceptions()], start)
         self._failure = self._failure or block.first(known.failures, start)
 
     def findings(self) -> list[Finding]:
         if not self._cause:
-            errors = filter(None, [self._compiler_error, self._other_error])
+            errors = [line for line in (self._compiler_error, self._other_error) if line]
             first = min(errors, key=lambda line: line.number, default=self._failure)
             return [_unknown(first)] if first else []
         line, signature = self._cause
@@ -137,7 +150,7 @@ def _unknown(line: _Line) -> Finding:
 
 def _is_compiler_error(line: _Line) -> bool:
     text = line.text.encode()
-    return _Block(text, words_of(text), line.number).first(load_signatures().compiler_errors, 0) is not None
+    return _Block(text, words_of(text), line.number).first(load_signatures().compiler_errors, start=0) is not None
 
 
 _pattern = functools.lru_cache(maxsize=4096)(Pattern)

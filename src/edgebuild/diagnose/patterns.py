@@ -33,11 +33,15 @@ class Pattern:
     def _regex(self) -> re.Pattern[bytes]:
         # Beginning with the literal lets `re` skip ahead; `find` checks the letter before it.
         body = (rb"[^\r\n]{0,%d}?" % LONGEST_GAP).join(map(re.escape, self._pieces))
-        end = rb"[ \t]*(?![^\r\n])" if self.text.endswith("$") else rb"(?![A-Za-z0-9])" * self.text[-1].isalnum()
-        return re.compile(body + end)
+        if self.text.endswith("$"):
+            body += rb"[ \t]*(?![^\r\n])"
+        elif self.text[-1].isalnum():
+            body += rb"(?![A-Za-z0-9])"
+        return re.compile(body)
 
     def find(self, block: bytes, start: int = 0) -> Iterator[int]:
         for match in self._regex.finditer(block, start):
             at = match.start()
-            if not (at and block[at - 1 : at + 1].isalpha()):
+            inside_a_word = at > 0 and block[at - 1 : at + 1].isalpha()
+            if not inside_a_word:
                 yield at

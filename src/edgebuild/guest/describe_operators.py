@@ -20,7 +20,10 @@ def identity_model(ir: int, opset: int) -> bytes:
 
 
 def highest(start: int, accepted: Callable[[int], bool]) -> int:
-    return next((number for number in range(start, 127) if not accepted(number + 1)), 127)
+    number = start
+    while number < 127 and accepted(number + 1):
+        number += 1
+    return number
 
 
 def main() -> None:

@@ -32,10 +32,10 @@ class GenaiInfo(_Event, frozen=True, tag="installed"):
 
     @property
     def faults(self) -> list[Finding]:
-        if not (self.numpy and satisfies(self.genai, "<0.5") and satisfies(self.numpy, ">=2")):
-            return []
-        message = f"genai {self.genai} silently returns wrong tokens with NumPy {self.numpy}."
-        return [error("genai-numpy", message, "Install an older one there: `pip install 'numpy<2'`.")]
+        if self.numpy and satisfies(self.genai, "<0.5") and satisfies(self.numpy, ">=2"):
+            message = f"genai {self.genai} silently returns wrong tokens with NumPy {self.numpy}."
+            return [error("genai-numpy", message, "Install an older one there: `pip install 'numpy<2'`.")]
+        return []
 
 
 class Loaded(_Event, frozen=True, tag="loaded"):

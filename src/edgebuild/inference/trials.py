@@ -12,11 +12,11 @@ from edgebuild.inference.worker import Worker
 from edgebuild.model.chat import PHI3, Chat, chat_format, with_image_tags
 from edgebuild.model.config import read_config
 from edgebuild.model.exports import Provider
+from edgebuild.model.memory import USEFUL_LENGTH
 
 _PICTURE_QUESTION = "What colour is the circle in this picture? Answer in one short sentence."
 _TEXT_QUESTION = "What is the capital of France?"
 _NEW_TOKENS = 32
-_LENGTH = 3072
 
 
 class Trial(msgspec.Struct, frozen=True):
@@ -40,30 +40,30 @@ class Trial(msgspec.Struct, frozen=True):
 
 def self_test_trial(place: str, provider: Provider) -> Trial:
     """For the self-test model, which is at `place` on the worker's machine."""
-    return Trial(_about_a_picture(place, provider, PHI3, _LENGTH), "^mostly red$")
+    return Trial(_question(place, provider, PHI3, max_length=USEFUL_LENGTH, with_picture=True), "^mostly red$")
 
 
 def model_trial(folder: Path, provider: Provider, place: str | None = None) -> Trial:
     """For the real model in `folder`. `place` is where the worker finds it, if that is on another machine."""
     config = read_config(folder)
-    place, chat = place or str(folder), chat_format(folder, config)
-    length = min(_LENGTH, config.model.context_length)
-    if config.takes_images:
-        return Trial(_about_a_picture(place, provider, chat, length), r"\bred\b")
-    return Trial(_request(place, provider, chat, length, _TEXT_QUESTION), r"\bParis\b")
+    request = _question(
+        place or str(folder),
+        provider,
+        chat_format(folder, config),
+        max_length=min(USEFUL_LENGTH, config.model.context_length),
+        with_picture=config.takes_images,
+    )
+    return Trial(request, r"\bred\b" if config.takes_images else r"\bParis\b")
 
 
-def _about_a_picture(place: str, provider: Provider, chat: Chat, length: int) -> GenerationRequest:
-    return _request(place, provider, chat, length, with_image_tags(_PICTURE_QUESTION, 1), red_disc())
-
-
-def _request(place: str, provider: Provider, chat: Chat, length: int, prompt: str, *images: bytes) -> GenerationRequest:
+def _question(place: str, provider: Provider, chat: Chat, *, max_length: int, with_picture: bool) -> GenerationRequest:
+    prompt = with_image_tags(_PICTURE_QUESTION, images=1) if with_picture else _TEXT_QUESTION
     return GenerationRequest(
         model=place,
         provider=provider,
         prompts=(prompt,),
-        images=images,
+        images=(red_disc(),) if with_picture else (),
         chat=chat,
         max_new_tokens=_NEW_TOKENS,
-        max_length=length,
+        max_length=max_length,
     )

@@ -1,4 +1,4 @@
-"""Starts the model worker, listens to it, and turns each way that it can end into answers or Findings."""
+"""Starts the model worker, reads its events, and turns each way that it can end into answers or Findings."""
 
 import contextlib
 import platform
@@ -6,16 +6,19 @@ import signal
 import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import msgspec
+from msgspec.structs import asdict
 
 from edgebuild import events
 from edgebuild.diagnose.log import known_causes
 from edgebuild.errors import RefusalError, SmokeError
-from edgebuild.findings import Finding, error, note, warning
+from edgebuild.findings import error, note, warning
 from edgebuild.inference import protocol
 from edgebuild.inference.protocol import Answer, GenerationRequest
 from edgebuild.system import process
+from edgebuild.system.documents import encode_json
 from edgebuild.system.resources import guest_script
 from edgebuild.targets.interpreter import Interpreter
 
@@ -41,81 +44,82 @@ class Worker:
 
     def describe(self) -> protocol.GenaiInfo:
         """What is installed, by importing it."""
-        heard = _Transcript()
-        result = self._converse({}, heard)
-        if not heard.installed:
-            raise SmokeError.of(self._explain(heard, result))
-        return heard.installed
+        transcript = _Transcript()
+        result = self._run({}, transcript)
+        if not transcript.info:
+            raise self._failure(transcript, result)
+        return transcript.info
 
     def ask(self, request: GenerationRequest, on_text: Callable[[str], None] | None = None) -> list[Answer]:
-        """One answer for each prompt, from the provider that was asked for. `on_text` hears them as they grow."""
-        heard = _Transcript(request, on_text)
-        result = self._converse(request, heard)
-        if not (heard.installed and len(heard.answers) == len(request.prompts)):
-            raise SmokeError.of(self._explain(heard, result))
+        """One answer for each prompt, from the provider that was asked for. `on_text` gets them as they grow."""
+        transcript = _Transcript(request, on_text)
+        result = self._run(request, transcript)
+        if not transcript.info or len(transcript.answers) != len(request.prompts):
+            raise self._failure(transcript, result)
         if not result.ok:
             events.report(note("worker-exit", f"The worker {_ending(result)} after it had answered in full."))
-        common = {"provider": heard.device, "genai": heard.installed.genai}
         return [
-            msgspec.convert({"prompt": prompt, **common, **msgspec.structs.asdict(answer)}, Answer)
-            for prompt, answer in zip(request.prompts, heard.answers, strict=True)
+            Answer(prompt=prompt, provider=transcript.device, genai=transcript.info.genai, **asdict(answer))
+            for prompt, answer in zip(request.prompts, transcript.answers, strict=True)
         ]
 
-    def _converse(self, request: object, heard: "_Transcript") -> process.Result:
+    def _run(self, request: object, transcript: "_Transcript") -> process.Result:
         # A worker that crashes cannot remove its own scratch files.
         with tempfile.TemporaryDirectory(prefix="edgebuild-") as scratch:
             result = process.run(
                 self.command,
+                cwd=Path(scratch),  # an empty entry in PYTHONPATH would import from the user's folder
                 env={"TMPDIR": scratch},
-                stdin=msgspec.json.encode(request),
+                stdin=encode_json(request),
                 idle_timeout=self.idle_timeout,
-                on_line=heard.add,
+                on_line=transcript.add,
             )
         for line in result.stderr.splitlines():
             events.log(line)
         return result
 
-    def _explain(self, heard: "_Transcript", result: process.Result) -> list[Finding]:
+    def _failure(self, transcript: "_Transcript", result: process.Result) -> SmokeError:
         output = "\n".join(result.stderr.strip().splitlines()[-4:])
-        causes = known_causes(f"{result.stderr}\n{heard.failure}")
-        if result.timed_out:
-            headline = f"The worker was stopped after {self.idle_timeout:.0f} s of silence while {heard.activity}."
-            fix = "If the machine is only slow, raise --timeout. `edgebuild check` finds the files that hang genai."
-            return [error("worker-hung", f"{headline}\n{output}", fix), *causes]
-        if result.returncode == -signal.SIGKILL:
-            headline = f"The worker was killed while {heard.activity}, as the kernel does when memory runs out."
-            return [error("worker-killed", headline, "Close other programs, or ask for fewer prompts and tokens.")]
-        if not heard.installed and heard.failure:
-            fix = "Install it with `edgebuild build`, or name another Python with --python."
-            return [error("genai-unusable", f"onnxruntime-genai cannot be imported.\n{heard.failure}", fix), *causes]
+        activity = transcript.activity
         fix = "`edgebuild check` looks for the cause in the model, and `edgebuild doctor` in the machine."
-        if heard.failure:
-            return [error("worker-failed", f"genai failed while {heard.activity}.\n{heard.failure}", fix), *causes]
-        return [
-            error("worker-crashed", f"The worker {_ending(result)} while {heard.activity}.\n{output}", fix),
-            *causes,
-        ]
+        if result.timed_out:
+            headline = f"The worker was stopped after {self.idle_timeout:.0f} s of silence while {activity}."
+            fix = "If the machine is only slow, raise --timeout. `edgebuild check` finds the files that hang genai."
+            finding = error("worker-hung", f"{headline}\n{output}", fix)
+        elif result.returncode == -signal.SIGKILL:
+            headline = f"The worker was killed while {activity}, as the kernel does when memory runs out."
+            return SmokeError("worker-killed", headline, "Close other programs, or ask for fewer prompts and tokens.")
+        elif transcript.failure and not transcript.info:
+            fix = "Install it with `edgebuild build`, or name another Python with --python."
+            finding = error("genai-unusable", f"onnxruntime-genai cannot be imported.\n{transcript.failure}", fix)
+        elif transcript.failure:
+            finding = error("worker-failed", f"genai failed while {activity}.\n{transcript.failure}", fix)
+        else:
+            finding = error("worker-crashed", f"The worker {_ending(result)} while {activity}.\n{output}", fix)
+        return SmokeError.of([finding, *known_causes(f"{result.stderr}\n{transcript.failure}")])
 
 
 @dataclass
 class _Transcript:
     request: GenerationRequest | None = None
     on_text: Callable[[str], None] | None = None
-    installed: protocol.GenaiInfo | None = None
+    info: protocol.GenaiInfo | None = None
     device: str = ""
     answers: list[protocol.Answered] = field(default_factory=list)
     failure: str = ""
 
     @property
     def activity(self) -> str:
-        return "answering" if self.device else "loading the model" if self.installed else "importing genai"
+        if self.device:
+            return "answering"
+        return "loading the model" if self.info else "importing genai"
 
     def add(self, line: str) -> None:
         # A sitecustomize or a login script may print too.
         with contextlib.suppress(msgspec.DecodeError):
             event = _EVENTS.decode(line)
             if isinstance(event, protocol.GenaiInfo):
-                self.installed = event
+                self.info = event
             elif isinstance(event, protocol.Failed):
                 self.failure = event.message
             elif self.request:

@@ -34,10 +34,13 @@ class Entry(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     def variant(self, provider: Provider, genai: str | None) -> Variant:
         """The one in the export that this genai takes, if there is one."""
         candidates = [variant for variant in self.variants if variant.provider == provider]
-        return next((variant for variant in candidates if variant.export == export_for(genai)), candidates[0])
+        for variant in candidates:
+            if variant.export == export_for(genai):
+                return variant
+        return candidates[0]
 
     def survey(self, provider: Provider) -> Survey:
-        variant = self.variant(provider, None)
+        variant = self.variant(provider, genai=None)
         exports = {other.export for other in self.variants if other.provider == provider}
         footprint = Footprint(
             weight_bytes=variant.weights_mb * 2**20,
@@ -48,8 +51,10 @@ class Entry(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
             preallocated_length=self.context_length,
             vision=variant.export is not None,
         )
-        only_export = [export_need(variant.export)] if variant.export and len(exports) == 1 else []
-        return Survey(needs=[*self.needs, *only_export], footprint=footprint)
+        needs = list(self.needs)
+        if variant.export and len(exports) == 1:
+            needs.append(export_need(variant.export))
+        return Survey(needs=needs, footprint=footprint)
 
 
 class _Catalogue(msgspec.Struct, forbid_unknown_fields=True):

@@ -35,8 +35,10 @@ def chat_format(folder: Path, config: Config) -> Chat:
     if config.model.type == "phi3v":
         return PHI3
     template = _template(folder)
-    family = next((chat for token, chat in _FAMILIES.items() if token in template), Chat())
-    return msgspec.structs.replace(family, template=template)
+    for token, family in _FAMILIES.items():
+        if token in template:
+            return msgspec.structs.replace(family, template=template)
+    return Chat(template=template)
 
 
 def with_image_tags(prompt: str, images: int) -> str:
@@ -54,7 +56,9 @@ def _template(folder: Path) -> str:
     if own_file.is_file():
         return decode_text(read_limited(own_file, CONFIG_LIMIT, "chat template"))
     template = read_document(settings).get("chat_template") if settings.is_file() else None
-    if isinstance(template, list):
-        defaults = (entry for entry in template if isinstance(entry, dict) and entry.get("name") == "default")
-        template = next(defaults, {}).get("template")
+    if isinstance(template, list):  # several, by name
+        for entry in template:
+            match entry:
+                case {"name": "default", "template": str(default)}:
+                    return default
     return template if isinstance(template, str) else ""

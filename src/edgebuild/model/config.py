@@ -64,18 +64,22 @@ class Config(msgspec.Struct, frozen=True):
 
     @property
     def export(self) -> Export | None:
-        outputs = self.model.vision.outputs if self.model.vision else {}
-        return next((export for export in GENAI_VERSIONS if export in outputs), None)
+        for export in GENAI_VERSIONS:
+            if self.model.vision and export in self.model.vision.outputs:
+                return export
+        return None
 
     @property
     def takes_images(self) -> bool:
-        """From edgebuild, which knows no other vision model's prompt."""
+        """edgebuild knows how to prompt no other vision model."""
         return self.model.type == "phi3v"
 
     @property
     def end_tokens(self) -> list[int]:
         ends = self.model.eos_token_id
-        return [ends] if isinstance(ends, int) else ends or []
+        if isinstance(ends, int):
+            return [ends]
+        return ends or []
 
 
 def read_document(path: Path, limit: int = CONFIG_LIMIT) -> Document:

@@ -1,8 +1,9 @@
 """What a graph demands of ONNX Runtime, against what one release offers and against all that are known."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 
 from edgebuild.findings import Finding, error, warning
 from edgebuild.model.graph import Graph, Use
@@ -33,19 +34,23 @@ class Demand:
     # A custom library, or a build from a branch, can add an operator that no release has.
     can_be_added: bool = False
 
-    @property
+    @cached_property
     def oldest(self) -> Operators | None:
         """The first release that meets it."""
-        return next((release for release in known_operators() if not self.gap(release)), None)
+        for release in known_operators():
+            if not self.gap(release):
+                return release
+        return None
 
     def against(self, release: Operators) -> str:
         """Why this release does not meet it, or nothing."""
-        gap, oldest = self.gap(release), self.oldest
+        gap = self.gap(release)
         if not gap:
             return ""
-        later = oldest and release_numbers(oldest.version) > release_numbers(release.version)
-        remedy = f", {oldest.minor} is the first to take it" if oldest and later else ""
-        return f"{self.file} {gap.asked}; ONNX Runtime {release.version} {gap.offered}{remedy}."
+        reason = f"{self.file} {gap.asked}; ONNX Runtime {release.version} {gap.offered}"
+        if self.oldest and release_numbers(self.oldest.version) > release_numbers(release.version):
+            reason += f", {self.oldest.minor} is the first to take it"
+        return f"{reason}."
 
 
 def demands_of(file: str, graph: Graph) -> Iterator[Demand]:
@@ -58,33 +63,50 @@ def demands_of(file: str, graph: Graph) -> Iterator[Demand]:
 
 def ort_needs(demands: list[Demand]) -> Iterator[Need]:
     """One for each demand that some known releases meet and older ones do not."""
-    releases = known_operators()
     for demand in demands:
-        first = next((index for index, release in enumerate(releases) if not demand.gap(release)), 0)
-        if first:
-            yield Need("onnxruntime", f">={releases[first].minor}", demand.code, demand.against(releases[first - 1]))
+        last_to_fail = None
+        for release in known_operators():
+            if demand.gap(release):
+                last_to_fail = release
+                continue
+            if last_to_fail:
+                yield Need("onnxruntime", f">={release.minor}", demand.code, demand.against(last_to_fail))
+            break
 
 
-def beyond_all_releases(demands: list[Demand]) -> Iterator[Finding]:
+def beyond_all_releases(demands: list[Demand]) -> list[Finding]:
     newest = known_operators()[-1]
-    return (_doubt(demand.against(newest)) for demand in demands if not demand.oldest)
+    return [_doubt(demand.against(newest)) for demand in demands if not demand.oldest]
 
 
 def unmet_by(release: Operators, demands: list[Demand]) -> Iterator[Finding]:
-    unmet = [(demand, reason) for demand in demands if (reason := demand.against(release))]
-    yield from (_doubt(reason) for demand, reason in unmet if demand.can_be_added and not demand.oldest)
-    certain = [(demand, reason) for demand, reason in unmet if demand.oldest or not demand.can_be_added]
-    takers = [demand.oldest for demand, _ in certain]
-    versions = [taker.minor for taker in takers if taker]
-    wanted = max(versions, key=release_numbers) if versions and all(takers) else None
+    certain = []
+    reasons = defaultdict(list)  # by code
+    for demand in demands:
+        reason = demand.against(release)
+        if reason and demand.can_be_added and not demand.oldest:
+            yield _doubt(reason)
+        elif reason:
+            certain.append(demand)
+            reasons[demand.code].append(reason)
+    wanted = _first_to_meet(certain)
     if wanted and release_numbers(wanted) > release_numbers(release.version):
         headline = f"This model needs a newer ONNX Runtime than {release.version}."
         fix = f"Use ONNX Runtime {wanted} or newer. `edgebuild plan --model` finds a stack that suits the device."
     else:
         headline = f"ONNX Runtime {release.version} cannot load this model."
         fix = "Export the model again for this ONNX Runtime."
-    for code in dict.fromkeys(demand.code for demand, _ in certain):
-        yield error(code, "\n".join([headline, *(reason for demand, reason in certain if demand.code == code)]), fix)
+    for code, lines in reasons.items():
+        yield error(code, "\n".join([headline, *lines]), fix)
+
+
+def _first_to_meet(demands: list[Demand]) -> str | None:
+    versions = []
+    for demand in demands:
+        if not demand.oldest:
+            return None
+        versions.append(demand.oldest.minor)
+    return max(versions, key=release_numbers, default=None)
 
 
 def _doubt(reason: str) -> Finding:
@@ -104,20 +126,24 @@ def _opset_gap(opset: int, release: Operators) -> _Gap | None:
 
 
 def _operator_gap(use: Use, nodes: int, opset: int, release: Operators) -> _Gap | None:
-    count = f"({nodes} node{'s' * (nodes != 1)})"
+    count = "(1 node)" if nodes == 1 else f"({nodes} nodes)"
     schema = release.schema(use.operator, opset)
     if not schema:
         return _Gap(f"uses {use.operator} {count}", "has no such operator")
-    sides = (
-        ("inputs", use.inputs, schema.min_inputs, schema.max_inputs),
-        ("outputs", use.outputs, schema.min_outputs, schema.max_outputs),
-    )
-    for side, given, least, most in sides:
-        if not least <= given <= most:
-            takes = str(most) if least == most else f"at most {most}" if given > most else f"at least {least}"
-            return _Gap(f"gives {use.kind} {given} {side} {count}", f"takes {takes}")
+    if takes := _exceeded_limit(use.inputs, schema.min_inputs, schema.max_inputs):
+        return _Gap(f"gives {use.kind} {use.inputs} inputs {count}", f"takes {takes}")
+    if takes := _exceeded_limit(use.outputs, schema.min_outputs, schema.max_outputs):
+        return _Gap(f"gives {use.kind} {use.outputs} outputs {count}", f"takes {takes}")
     # onnx leaves names that start with two underscores to the runtime.
     unknown = sorted(name for name in use.attributes.difference(schema.attributes) if not name.startswith("__"))
     if unknown and use.kind not in _ANY_ATTRIBUTE:
         return _Gap(f"gives {use.kind} the attribute {', '.join(unknown)} {count}", "does not know it")
     return None
+
+
+def _exceeded_limit(given: int, least: int, most: int) -> str | None:
+    if least <= given <= most:
+        return None
+    if least == most:
+        return str(most)
+    return f"at most {most}" if given > most else f"at least {least}"

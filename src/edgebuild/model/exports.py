@@ -14,7 +14,9 @@ GENAI_VERSIONS: dict[Export, str] = {"visual_features": "<0.5", "image_features"
 
 def export_for(genai: str | None) -> Export:
     """The export that a genai version takes. With none installed, the current one."""
-    return "visual_features" if genai and satisfies(genai, GENAI_VERSIONS["visual_features"]) else "image_features"
+    if genai and satisfies(genai, GENAI_VERSIONS["visual_features"]):
+        return "visual_features"
+    return "image_features"
 
 
 def export_need(export: Export) -> Need:

@@ -65,15 +65,15 @@ class _GraphReader:
     def model(self, message: Span) -> None:
         bodies, functions = [], set()
         for number, value in self.reader.fields(message):
-            if number == 1:
+            if number == 1:  # ir_version
                 self.result.ir = integer(value)
-            elif number == 7:
+            elif number == 7:  # graph
                 bodies.append(value)
-            elif number == 8:
-                opset = dict(self.reader.fields(value))
+            elif number == 8:  # opset_import
+                opset = self._fields(value)
                 self.result.opsets[self._domain(opset.get(1))] = integer(opset.get(2, 0))
-            elif number == 25:
-                function = dict(self.reader.fields(value))
+            elif number == 25:  # functions
+                function = self._fields(value)
                 functions.add((self._domain(function.get(10)), self._text(function.get(1))))
         if not bodies:
             raise MalformedError("It holds no graph.")
@@ -87,13 +87,13 @@ class _GraphReader:
             raise MalformedError(f"Its subgraphs nest more than {DEPTH_LIMIT} deep, which is the limit.")
         constants = set()
         for number, value in self.reader.fields(message):
-            if number == 1:
+            if number == 1:  # node
                 self._node(value, depth)
-            elif number == 5:
+            elif number == 5:  # initializer
                 constants.add(self._tensor(value))
-            elif number in (11, 12) and depth == 0:
+            elif number in (11, 12) and depth == 0:  # input, output
                 ports = self.result.inputs if number == 11 else self.result.outputs
-                info = dict(self.reader.fields(value))
+                info = self._fields(value)
                 ports[self._text(info.get(1))] = self._port(info.get(2))
         if depth == 0:
             self.result.inputs = {name: port for name, port in self.result.inputs.items() if name not in constants}
@@ -102,20 +102,25 @@ class _GraphReader:
         parts = defaultdict(list)
         for number, value in self.reader.fields(message):
             parts[number].append(value)
-        kind, domain = self._text(next(iter(parts[4]), None)), self._domain(next(iter(parts[7]), None))
-        attributes = frozenset(self._attribute(attribute, depth) for attribute in parts[5])
-        self.result.uses[Use(domain, kind, len(parts[1]), len(parts[2]), attributes)] += 1
+        use = Use(
+            domain=self._domain(parts[7][0]) if parts[7] else "",
+            kind=self._text(parts[4][0]) if parts[4] else "",
+            inputs=len(parts[1]),
+            outputs=len(parts[2]),
+            attributes=frozenset(self._attribute(attribute, depth) for attribute in parts[5]),
+        )
+        self.result.uses[use] += 1
         for name in parts[1]:
-            self.result.readers[self.reader.text(name)].add(kind)
+            self.result.readers[self.reader.text(name)].add(use.kind)
 
     def _attribute(self, message: Value, depth: int) -> str:
         name = ""
         for number, value in self.reader.fields(message):
             if number == 1:
                 name = self.reader.text(value)
-            elif number in (5, 10):
+            elif number in (5, 10):  # t, tensors
                 self._tensor(value)
-            elif number in (6, 11):
+            elif number in (6, 11):  # g, graphs
                 self._graph(value, depth + 1)
         return name
 
@@ -124,10 +129,10 @@ class _GraphReader:
         for number, value in self.reader.fields(message):
             if number == 8:
                 name = self.reader.text(value)
-            elif number == 13:
-                entry = dict(self.reader.fields(value))
+            elif number == 13:  # external_data
+                entry = self._fields(value)
                 place[self._text(entry.get(1))] = self._text(entry.get(2))
-            elif number == 14:
+            elif number == 14:  # data_location
                 external = value == 1
         if external:
             numbers = [place.get("offset", "0"), place.get("length", "0")]
@@ -138,11 +143,17 @@ class _GraphReader:
         return name
 
     def _port(self, type_proto: Value | None) -> Port:
-        tensor_types = self.reader.all(type_proto, 1) if type_proto is not None else []
-        tensor = dict(self.reader.fields(tensor_types[0])) if tensor_types else {}
-        dimensions = self.reader.all(tensor[2], 1) if 2 in tensor else []
-        sizes = (integer(next(iter(self.reader.all(dimension, 1)), 0)) for dimension in dimensions)
-        return Port(tuple(size if size > 0 else None for size in sizes), _ELEMENT_BYTES.get(integer(tensor.get(1, 0))))
+        tensor = self._fields(self._fields(type_proto).get(1))
+        shape = []
+        if 2 in tensor:
+            for dimension in self.reader.all(tensor[2], 1):
+                size = integer(self._fields(dimension).get(1, 0))
+                shape.append(size if size > 0 else None)
+        return Port(tuple(shape), _ELEMENT_BYTES.get(integer(tensor.get(1, 0))))
+
+    def _fields(self, message: Value | None) -> dict[int, Value]:
+        """Those of a message whose fields do not repeat."""
+        return {} if message is None else dict(self.reader.fields(message))
 
     def _text(self, value: Value | None) -> str:
         return "" if value is None else self.reader.text(value)

@@ -1,17 +1,22 @@
-"""The Hugging Face Hub. huggingface_hub lists a repository; edgebuild's downloader, which can resume, gets files."""
+"""The Hugging Face Hub. huggingface_hub lists a repository; edgebuild's downloader, which can resume, gets files.
 
+Both are imported only when the Hub is asked: loading them would slow every `plan --model`.
+"""
+
+import base64
 import functools
 import hashlib
 import os
 from dataclasses import dataclass
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Any
-from urllib.parse import quote, urlsplit
+from urllib.parse import quote, unquote_to_bytes, urlsplit
 
 import msgspec
 
 from edgebuild.errors import DownloadError
 from edgebuild.system.cache import Cache
+from edgebuild.system.credentials import public_url
 
 _SECONDS = 30
 _NOT_ALLOWED = (401, 403)
@@ -72,28 +77,36 @@ def list_repository(name: str, cache: Cache) -> Repository:
         commit = api.model_info(name).sha or "main"
         tree = list(api.list_repo_tree(name, recursive=True, revision=commit))
     except Exception as cause:  # its HTTP library, and with it the classes of its errors, changes between releases
-        raise _failure(name, getattr(getattr(cause, "response", None), "status_code", None), cause) from cause
-    files = tuple(
-        RemoteFile(entry.path, entry.size, entry.lfs.sha256 if entry.lfs else None, entry.blob_id)
-        for entry in tree
-        if isinstance(entry, RepoFile)
-    )
-    for file in files:
-        if PurePosixPath(file.path).is_absolute() or {"..", ""} & set(file.path.split("/")) or "\0" in file.path:
-            message = f"{name} lists {file.path}, which is outside the model's folder."
+        response = getattr(cause, "response", None)
+        raise _failure(name, getattr(response, "status_code", None), cause) from cause
+    files = []
+    for entry in tree:
+        if not isinstance(entry, RepoFile):
+            continue
+        if {"..", ""} & set(entry.path.split("/")) or "\0" in entry.path:
+            message = f"{name} lists {entry.path}, which is outside the model's folder."
             raise DownloadError("model-path-escapes", message, "Check HF_ENDPOINT; the Hub itself allows no such name.")
-    return Repository(name, commit, files)
+        sha256 = entry.lfs.sha256 if entry.lfs else None
+        files.append(RemoteFile(path=entry.path, size=entry.size, sha256=sha256, blob_id=entry.blob_id))
+    return Repository(name, commit, tuple(files))
+
+
+def _configured_endpoint() -> str:
+    return (os.environ.get("HF_ENDPOINT") or "https://huggingface.co").rstrip("/")
 
 
 def _endpoint() -> str:
-    from huggingface_hub import constants
-
-    return (os.environ.get("HF_ENDPOINT") or constants.ENDPOINT).rstrip("/")
+    """Without its login, which goes in a header: huggingface_hub prints the address when it tries again."""
+    return public_url(_configured_endpoint())
 
 
 def _authorization() -> dict[str, str]:
     from huggingface_hub import constants, get_token
 
+    address = urlsplit(_configured_endpoint())
+    if address.username:
+        login = unquote_to_bytes(f"{address.username}:{address.password or ''}")
+        return {"Authorization": f"Basic {base64.b64encode(login).decode()}"}
     token = None if constants.HF_HUB_DISABLE_IMPLICIT_TOKEN else get_token()
     return {"Authorization": f"Bearer {token}"} if token else {}
 
@@ -110,15 +123,16 @@ def _guard_every_client() -> None:
 
 def _guard(request: Any) -> None:
     """huggingface_hub follows a listing's next page to any host with the token, and waits for it for ever."""
-    if urlsplit(str(request.url))[:2] != urlsplit(str(request.url.join(_endpoint())))[:2]:
+    wanted, hub = request.url, request.url.join(_endpoint())
+    if wanted.scheme == hub.scheme and wanted.netloc == hub.netloc:
+        request.headers.update(_authorization())
+    else:
         request.headers.pop("Authorization", None)
     request.extensions["timeout"] = dict.fromkeys(("connect", "read", "write", "pool"), _SECONDS)
 
 
 def _failure(name: str, status: int | None, cause: Exception) -> DownloadError:
-    from edgebuild.system.download import public_url
-
-    hub = public_url(_endpoint())
+    hub = _endpoint()
     if status in _NOT_ALLOWED:
         # Without a token, the Hub answers 401 for a repository that does not exist too.
         token = "the token that was sent" if _authorization() else "no token"
@@ -131,8 +145,9 @@ def _failure(name: str, status: int | None, cause: Exception) -> DownloadError:
     if status == 404:
         message = f"{hub} has no model {name}, and there is no such folder here."
         return DownloadError("model-not-found", message, "Check the spelling.")
+    reason = f"HTTP {status}" if status else type(cause).__name__
     return DownloadError(
         "hub-unreachable",
-        f"Could not list {name} at {hub} ({f'HTTP {status}' if status else type(cause).__name__}).",
+        f"Could not list {name} at {hub} ({reason}).",
         "Check the network, HTTPS_PROXY, HF_ENDPOINT and HF_HUB_OFFLINE, then run the same command again.",
     )

@@ -12,13 +12,14 @@ from edgebuild.model.config import (
     CORRECT,
     TOKENIZER_LIMIT,
     Config,
+    Decoder,
     Document,
     parse_config,
     parse_document,
 )
 from edgebuild.model.demands import demands_of, ort_needs
 from edgebuild.model.exports import export_need
-from edgebuild.model.graph import Graph, read_graph
+from edgebuild.model.graph import Graph, Port, read_graph
 from edgebuild.model.memory import Footprint
 from edgebuild.model.needs import Need
 from edgebuild.model.repairs import Repair
@@ -50,7 +51,10 @@ class _Inspection:
         self._tokenizer()
         if config.model.vision:
             self._processor(config.model.vision.config_filename)
-        graphs = {name: graph for name, stage in config.stages.items() if (graph := self._graph(stage.filename))}
+        graphs = {}
+        for name, stage in config.stages.items():
+            if graph := self._graph(stage.filename):
+                graphs[name] = graph
         survey.needs += ort_needs(survey.demands)
         if not any(fault.code == "model-type" for fault in survey.faults):
             self._wiring(config, graphs)
@@ -64,16 +68,18 @@ class _Inspection:
             self.survey.needs.append(export_need(config.export))
         for setting in settings.settings_of(self.survey.config):
             versions = settings.genai_versions(setting)
+            is_the_export = config.export is not None and f".{config.export}:" in setting
             if versions is None:
                 self.survey.unknown_settings.append(setting)
-            elif versions and not (config.export and f".{config.export}:" in setting):
+            elif versions and not is_the_export:
                 reason = f"{CONFIG_NAME} has {setting.partition(':')[0]}, which genai {versions} takes."
                 self.survey.needs.append(Need("genai", versions, "model-config-key", reason))
 
     def _tokenizer(self) -> None:
         if "tokenizer_dir" in self.survey.config["model"]:
             return
-        if (self._document("tokenizer_config.json") or {}).get("tokenizer_class") == "TokenizersBackend":
+        tokenizer_config = self._document("tokenizer_config.json") or {}
+        if tokenizer_config.get("tokenizer_class") == "TokenizersBackend":
             reason = "tokenizer_config.json names the class TokenizersBackend, which genai knows from 0.14."
             self.survey.needs.append(Need("genai", ">=0.14", "model-tokenizer-class", reason))
         if not (self.folder / "tokenizer.json").exists() and any(self.folder.glob("*.tiktoken")):
@@ -107,11 +113,11 @@ class _Inspection:
             self.survey.faults.append(fault)
             if fault.severity == "error":
                 document = self.survey.config
-                mended = {**document, "search": {**document["search"], "past_present_share_buffer": False}}
-                self.survey.repairs.append(Repair(CONFIG_NAME, mended, "past_present_share_buffer is now off"))
+                repaired = {**document, "search": {**document["search"], "past_present_share_buffer": False}}
+                self.survey.repairs.append(Repair(CONFIG_NAME, repaired, "past_present_share_buffer is now off"))
 
     def _document(self, name: str, limit: int = CONFIG_LIMIT) -> Document | None:
-        path = self._file(name, "genai")
+        path = self._file(name, wanted_by="genai")
         if not path or name in self.unread:
             return None
         content = read_limited(path, limit, "model file")
@@ -122,7 +128,7 @@ class _Inspection:
         return document
 
     def _graph(self, name: str) -> Graph | None:
-        path = self._file(name, CONFIG_NAME) if name else None
+        path = self._file(name, wanted_by=CONFIG_NAME) if name else None
         if not path:
             return None
         self.weight_files.add(path)
@@ -131,11 +137,14 @@ class _Inspection:
         graph = read_graph(path)
         self.survey.demands += demands_of(name, graph)
         for location, needed in graph.data_files.items():
-            if data := self._file(os.path.join(os.path.dirname(name), location), name):  # noqa: PTH118, PTH120
-                self.weight_files.add(data)
-                if (size := data.stat().st_size) < needed:
-                    message = f"{location} is cut short.\nIt has {size:,} bytes, and {name} reads up to {needed:,}."
-                    self.survey.faults.append(error("model-data-cut", message, _AGAIN))
+            data = self._file(str(Path(name).parent / location), wanted_by=name)
+            if not data:
+                continue
+            self.weight_files.add(data)
+            size = data.stat().st_size
+            if size < needed:
+                message = f"{location} is cut short.\nIt has {size:,} bytes, and {name} reads up to {needed:,}."
+                self.survey.faults.append(error("model-data-cut", message, _AGAIN))
         return graph
 
     def _file(self, name: str, wanted_by: str) -> Path | None:
@@ -162,15 +171,21 @@ def _is_lfs_pointer(path: Path) -> bool:
 
 def _config_faults(config: Config, document: Document) -> Iterator[Finding]:
     model = config.model
-    required = {"type": model.type, "vocab_size": model.vocab_size > 0, "context_length": model.context_length > 0}
-    required["decoder.filename"] = model.decoder.filename or "pipeline" in document["model"]["decoder"]
-    if missing := [f"model.{key}" for key, present in required.items() if not present]:
+    required = {
+        "model.type": model.type,
+        "model.vocab_size": model.vocab_size,
+        "model.context_length": model.context_length,
+        "model.decoder.filename": model.decoder.filename or "pipeline" in document["model"]["decoder"],
+    }
+    missing = [key for key, value in required.items() if not value]
+    if missing:
         yield error("model-config-value", f"{CONFIG_NAME} lacks {', '.join(missing)}.", CORRECT)
         return
     if config.search.max_length > model.context_length:
         message = f"search.max_length, {config.search.max_length}, is above context_length, {model.context_length}."
         yield error("model-config-value", message, CORRECT)
-    if outside := [token for token in config.end_tokens if not 0 <= token < model.vocab_size]:
+    outside = [token for token in config.end_tokens if not 0 <= token < model.vocab_size]
+    if outside:
         message = f"The end token {outside[0]} is outside the vocabulary of {model.vocab_size} tokens."
         yield error("model-config-value", message, CORRECT)
     graphs = [name for name, stage in config.stages.items() if stage.filename]
@@ -187,11 +202,10 @@ def _config_faults(config: Config, document: Document) -> Iterator[Finding]:
 def _footprint(config: Config, graph: Graph | None, weight_files: set[Path]) -> Footprint:
     decoder = config.model.decoder
     caches = list(wiring.kv_caches(decoder, graph).values()) if graph else []
-    element_bytes = next((port.element_bytes for port in caches if port.element_bytes), 2)
-    # Newer releases go by the graph where the config differs.
-    shapes = [port.shape if len(port.shape) == 4 else (None,) * 4 for port in caches]
-    values = sum((heads or decoder.num_key_value_heads) * (size or decoder.head_size) for _, heads, _, size in shapes)
-    values = values or 2 * decoder.num_hidden_layers * decoder.num_key_value_heads * decoder.head_size
+    element_bytes = max((port.element_bytes or 0 for port in caches), default=0) or 2
+    values = sum(_values_per_token(port, decoder) for port in caches)
+    if not values:
+        values = 2 * decoder.num_hidden_layers * decoder.num_key_value_heads * decoder.head_size
     default_length = config.search.max_length or config.model.context_length
     return Footprint(
         weight_bytes=sum(path.stat().st_size for path in weight_files),
@@ -202,3 +216,11 @@ def _footprint(config: Config, graph: Graph | None, weight_files: set[Path]) -> 
         preallocated_length=default_length if config.search.past_present_share_buffer else 0,
         vision=config.model.vision is not None,
     )
+
+
+def _values_per_token(cache: Port, decoder: Decoder) -> int:
+    """Newer releases go by the graph where the config differs."""
+    if len(cache.shape) != 4:
+        return decoder.num_key_value_heads * decoder.head_size
+    _, heads, _, head_size = cache.shape
+    return (heads or decoder.num_key_value_heads) * (head_size or decoder.head_size)

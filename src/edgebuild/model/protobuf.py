@@ -6,6 +6,7 @@ from typing import BinaryIO, NamedTuple
 FIELD_LIMIT = 2_000_000
 _LONGEST_TEXT = 2**16
 _VARINT, _FIXED64, _SIZED, _FIXED32 = 0, 1, 2, 5
+_FIXED_BYTES = {_FIXED64: 8, _FIXED32: 4}
 _LONGEST_VARINT = 10
 
 
@@ -41,9 +42,8 @@ class Reader:
             number, kind = key >> 3, key & 7
             if not number or kind not in (_VARINT, _FIXED64, _SIZED, _FIXED32):
                 raise MalformedError(f"Byte {position} does not start a field.")
-            if kind in (_FIXED64, _FIXED32):
-                value, size = 0, 8 if kind == _FIXED64 else 4
-            else:
+            value, size = 0, _FIXED_BYTES.get(kind, 0)
+            if not size:
                 value, used = _varint(header, used)
                 size = value if kind == _SIZED else 0
             start, position = position + used, position + used + size

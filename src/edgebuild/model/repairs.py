@@ -1,10 +1,10 @@
 """Faults whose repair loses nothing, and making those repairs."""
 
 import codecs
-import itertools
 import json
-import shutil
-from collections.abc import Iterator
+import os
+import stat
+import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,7 +15,7 @@ from edgebuild.model.wiring import kv_caches
 from edgebuild.system.files import write_atomically
 
 ORIGINAL = ".orig"
-FIX = "`edgebuild check --fix` mends it, and keeps the original."
+FIX = "`edgebuild check --fix` repairs it, and keeps the original."
 _SHARING_OPERATORS = {"GroupQueryAttention", "SparseAttention", "PagedAttention"}
 
 
@@ -44,7 +44,9 @@ def encoding_fault(file: str, content: bytes) -> Finding | None:
 
 def shared_buffer_fault(config: Config, graph: Graph) -> Finding | None:
     """One buffer for past and present needs an attention operator that writes into it in place."""
-    readers = {kind for name in kv_caches(config.model.decoder, graph) for kind in graph.readers.get(name, ())}
+    readers: set[str] = set()
+    for name in kv_caches(config.model.decoder, graph):
+        readers.update(graph.readers.get(name, ()))
     if not config.search.past_present_share_buffer or not readers or readers & _SHARING_OPERATORS:
         return None
     message = (
@@ -58,9 +60,10 @@ def shared_buffer_fault(config: Config, graph: Graph) -> Finding | None:
 
 def merge_pairs(tokenizer: Document) -> list[object]:
     """The merges if they are pairs, as tokenizers 0.20 and newer write them."""
-    model = tokenizer.get("model")
-    merges = model.get("merges") if isinstance(model, dict) else None
-    return merges if isinstance(merges, list) and any(isinstance(merge, list) for merge in merges) else []
+    match tokenizer:
+        case {"model": {"merges": list(merges)}} if any(isinstance(merge, list) for merge in merges):
+            return merges
+    return []
 
 
 def joined_merges(pairs: list[object]) -> list[str] | None:
@@ -75,19 +78,32 @@ def joined_merges(pairs: list[object]) -> list[str] | None:
     return None if joined[0].startswith("#") else joined
 
 
-def make_repairs(folder: Path, repairs: list[Repair]) -> Iterator[Finding]:
-    for file, document in {repair.file: repair.document for repair in repairs}.items():
-        original = keep_original(folder / file)
-        # A rename replaces a link, and leaves the file that it points to, such as a Hugging Face blob, as it is.
-        write_atomically(folder / file, json.dumps(document, ensure_ascii=False, indent=2) + "\n")
+def make_repairs(folder: Path, repairs: list[Repair]) -> list[Finding]:
+    latest = {repair.file: repair.document for repair in repairs}
+    notes = []
+    for file, document in latest.items():
+        path = folder / file
+        original = name_for_original(path)
+        _write_beside(path, original, path.read_bytes())
+        _write_beside(path, path, json.dumps(document, ensure_ascii=False, indent=2) + "\n")
         done = "; ".join(repair.done for repair in repairs if repair.file == file)
-        yield note("model-repaired", f"Repaired {file}: {done}. The original is {original.name}.")
+        notes.append(note("model-repaired", f"Repaired {file}: {done}. The original is {original.name}."))
+    return notes
 
 
-def keep_original(path: Path) -> Path:
-    """Copy a file aside, never over an earlier copy."""
-    names = (f"{path.name}{ORIGINAL}{f'.{number}' if number else ''}" for number in itertools.count())
-    copy = next(path.with_name(name) for name in names if not path.with_name(name).exists())
-    write_atomically(copy, path.read_bytes())
-    shutil.copymode(path, copy)
-    return copy
+def name_for_original(path: Path) -> Path:
+    """NAME.orig, or NAME.orig.1 and so on, so that no earlier copy is replaced."""
+    candidate, number = path.with_name(path.name + ORIGINAL), 0
+    while os.path.lexists(candidate):
+        number += 1
+        candidate = path.with_name(f"{path.name}{ORIGINAL}.{number}")
+    return candidate
+
+
+def _write_beside(path: Path, destination: Path, content: bytes | str) -> None:
+    """With the permissions of `path`. A link is replaced, so that what it leads to, such as a Hub blob, stays."""
+    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".edgebuild-") as scratch:
+        draft = Path(scratch, path.name)
+        write_atomically(draft, content)
+        draft.chmod(path.stat().st_mode | stat.S_IWUSR)
+        draft.replace(destination)

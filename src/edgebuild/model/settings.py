@@ -13,7 +13,15 @@ from edgebuild.system.resources import guest_script
 TABLE = Path(__file__).with_name("settings.json")  # tools/settings_table.py writes it
 SECTIONS = (
     "model",
-    *(f"model.{stage}{part}" for stage in ("decoder", "vision", "embedding") for part in ("", ".inputs", ".outputs")),
+    "model.decoder",
+    "model.decoder.inputs",
+    "model.decoder.outputs",
+    "model.vision",
+    "model.vision.inputs",
+    "model.vision.outputs",
+    "model.embedding",
+    "model.embedding.inputs",
+    "model.embedding.outputs",
     "model.decoder.session_options",
     "search",
 )
@@ -25,8 +33,10 @@ def settings_of(document: Document, section: str = "") -> Iterator[str]:
     """Each entry in one of SECTIONS, as "search.top_k: number", and the type, as "model.type = phi3v"."""
     for key, value in document.items():
         path = f"{section}.{key}" if section else key
-        if section:
-            yield f"{path} = {value}" if path == "model.type" else f"{path}: {_KINDS.get(type(value), 'null')}"
+        if path == "model.type":
+            yield f"{path} = {value}"
+        elif section:
+            yield f"{path}: {_KINDS.get(type(value), 'null')}"
         if path in SECTIONS and isinstance(value, dict):
             yield from settings_of(value, path)
 
@@ -34,13 +44,15 @@ def settings_of(document: Document, section: str = "") -> Iterator[str]:
 def genai_versions(setting: str) -> str | None:
     """The releases that take a setting, as a specifier, which is empty for all of them. None if the table lacks it."""
     path, _, kind = setting.rpartition(": ")
-    section = next((name for name in sorted(SECTIONS, reverse=True) if path.startswith(f"{name}.")), "")
+    enclosing = [name for name in SECTIONS if path.startswith(f"{name}.")]
+    section = max(enclosing, key=len, default="")
     return _table().get(setting, _table().get(f"{section}.{ANY_KEY}: {kind}"))
 
 
 def genai_complaints(python: process.Argument, configs: Sequence[Document]) -> list[str] | None:
     """What the genai installed for `python` says against each config, or None if it cannot be asked."""
-    result = process.run([python, guest_script("try_configs.py")], stdin=msgspec.json.encode(configs), timeout=900)
+    script = guest_script("try_configs.py")
+    result = process.run([python, "-B", script], cwd=script.parent, stdin=msgspec.json.encode(configs), timeout=900)
     try:
         return msgspec.json.decode(result.stdout.rstrip().rpartition("\n")[2], type=list[str])
     except msgspec.DecodeError:
@@ -50,4 +62,7 @@ def genai_complaints(python: process.Argument, configs: Sequence[Document]) -> l
 @functools.cache
 def _table() -> dict[str, str]:
     grouped = msgspec.json.decode(TABLE.read_bytes(), type=dict[str, list[str]])
-    return {setting: versions for versions, settings in grouped.items() for setting in settings}
+    table = {}
+    for versions, settings in grouped.items():
+        table.update(dict.fromkeys(settings, versions))
+    return table

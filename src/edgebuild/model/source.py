@@ -6,7 +6,7 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from edgebuild.errors import InputError
+from edgebuild.errors import EdgebuildError, InputError
 from edgebuild.model import store, variants
 from edgebuild.model.catalogue import Entry, catalogue
 from edgebuild.model.config import CONFIG_NAME
@@ -21,18 +21,31 @@ _HUB_ID = re.compile(r"\w[\w.-]{0,95}/\w[\w.-]{0,95}", re.ASCII)
 
 
 def local_folder(model: str) -> Path | None:
-    """The model's folder, if `model` is a path. A folder that is no model does not hide a name or an id."""
+    """The model's folder, if `model` is a path. Only a catalogue name wins over something else that exists here."""
     path = Path(os.path.expanduser(model)).absolute()  # noqa: PTH111 - Path's raises on an unknown user
     folder = path.parent if path.name == CONFIG_NAME else path
     if os.path.lexists(folder / CONFIG_NAME):
         return folder
-    if model.lower() in catalogue() or not os.path.isdir(folder):  # noqa: PTH112 - Path's raises on a long name
+    if model.lower() in catalogue():
         return None
-    inner = [config.parent for depth in ("*", "*/*") for config in sorted(folder.glob(f"{depth}/{CONFIG_NAME}"))]
-    if inner:
-        message = "\n".join([f"{folder} is not a model, but holds these:", *map(str, inner[:10])])
-        raise InputError("model-variant", message, "Give --model one of them.")
-    raise variants.not_for_genai(str(folder), (entry.name for entry in folder.iterdir()), "-i")
+    if os.path.isdir(folder):  # noqa: PTH112 - Path's raises on a long name
+        raise _not_a_model(folder)
+    if os.path.lexists(path):
+        fix = f"Give --model a folder that has a {CONFIG_NAME}. genai cannot run an ONNX file by itself."
+        if os.path.lexists(path.parent / CONFIG_NAME):
+            fix = f"Give --model its folder, {path.parent}."
+        raise InputError("model-not-found", f"{model} is not a model's folder.", fix)
+    return None
+
+
+def _not_a_model(folder: Path) -> EdgebuildError:
+    inner = sorted(folder.glob(f"*/{CONFIG_NAME}")) + sorted(folder.glob(f"*/*/{CONFIG_NAME}"))
+    if not inner:
+        return variants.not_for_genai(str(folder), [entry.name for entry in folder.iterdir()], source_flag="-i")
+    listing = "\n".join(str(config.parent) for config in inner[:10])
+    return InputError(
+        "model-variant", f"{folder} is not a model, but holds these:\n{listing}", "Give --model one of them."
+    )
 
 
 @dataclass(frozen=True)
@@ -47,7 +60,10 @@ class HubModel:
     @classmethod
     def named(cls, model: str, provider: Provider, genai: str | None, wanted: str | None = None) -> "HubModel":
         if entry := catalogue().get(model.lower()):
-            provider = "cpu" if wanted == "cpu" else "cuda" if wanted == "cuda" else provider
+            if wanted == "cpu":
+                provider = "cpu"
+            elif wanted == "cuda":
+                provider = "cuda"
             variant = entry.variant(provider, genai)
             folder = variant.folder if wanted in (None, provider) else wanted
             return cls(variant.repository, folder, provider, entry)
@@ -61,7 +77,8 @@ class HubModel:
 
     def cached(self, cache: Cache) -> Path | None:
         """Where it already is, whole."""
-        if not (receipt := self._pulled(cache)):
+        receipt = self._pulled(cache)
+        if not receipt:
             return None
         folder = store.cached_folder(self.repository, receipt.variant, cache)
         return folder if receipt.is_whole(folder, cache) else None
@@ -71,21 +88,22 @@ class HubModel:
         paths = [file.path for file in repository.files]
         available = variants.variants_in(paths)
         if not available:
-            raise variants.not_for_genai(self.repository, paths, "-m")
+            raise variants.not_for_genai(self.repository, paths, source_flag="-m")
         candidates = self._candidates(available)
-        if (pulled := self._pulled(cache)) and pulled.variant in candidates:
+        pulled = self._pulled(cache)
+        if pulled and pulled.variant in candidates:
             candidates = [pulled.variant]
         if len(candidates) != 1:
             raise variants.unclear_choice(self.repository, available, self.wanted)
         return store.Download(repository, candidates[0], cache)
 
     def survey_without_weights(self, cache: Cache) -> Survey:
-        """Without its weights: from the catalogue's data, else from its configs and graphs alone."""
+        """From the catalogue's data, else from its configs and graphs alone."""
         if self.entry:
             return self.entry.survey(self.provider)
         download = self.locate(cache)
         with tempfile.TemporaryDirectory(prefix="edgebuild-") as scratch:
-            return inspect_folder(Path(scratch), unread=set(download.outline(Path(scratch))))
+            return inspect_folder(Path(scratch), unread=download.outline(Path(scratch)))
 
     def _pulled(self, cache: Cache) -> store.Receipt | None:
         """Of variants that suit equally, the one that the user has pulled is meant."""

@@ -1,6 +1,7 @@
 """All that can be known about a model without a runtime, and the verdict on it for one runtime."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -17,7 +18,6 @@ from edgebuild.system.versions import satisfies, tightest
 _FIXES = {
     "model-export": "`edgebuild pull --model phi-3-vision` takes the export that suits the installed genai; "
     "or `edgebuild build --model` builds the genai that suits this one.",
-    "model-tokenizer-merges": FIX,
     "model-shapes": CORRECT,
 }
 
@@ -59,11 +59,10 @@ class Survey:
             yield from self._unmet("onnxruntime", "ONNX Runtime", ort if isinstance(ort, str) else ort.version)
 
     def _on_genai(self, genai: str | None) -> Iterator[Finding]:
-        versions = self.versions("genai")
         if genai:
             yield from self._unmet("genai", "genai", genai)
             yield from (caution.finding for caution in self.cautions if satisfies(genai, caution.versions))
-        elif not any(satisfies(version, versions) for version in ["0", *re.findall(r"[\d.]+", versions)]):
+        elif _is_contradictory(self.versions("genai")):
             reasons = "\n".join(need.reason for need in self.needs if need.package == "genai")
             fix = FIX if self.repairs else "Download or export the model again, with one release of genai."
             yield error("model-contradiction", f"No release of genai takes all of this model.\n{reasons}", fix)
@@ -79,13 +78,20 @@ class Survey:
             yield warning("model-config-key", "\n".join([headline, *self.unknown_settings[:8]]), fix)
 
     def _unmet(self, package: str, title: str, version: str) -> Iterator[Finding]:
-        unmet = [need for need in self.needs if need.package == package and not satisfies(version, need.versions)]
-        for code in dict.fromkeys(need.code for need in unmet):
-            reasons = (need.reason for need in unmet if need.code == code)
-            mendable = code != "model-tokenizer-merges" or any(r.file == "tokenizer.json" for r in self.repairs)
-            fix = _FIXES.get(code) if mendable else None
-            yield error(
-                code,
-                "\n".join([f"This model does not run on {title} {version}.", *reasons]),
-                fix or f"Use {title} {self.versions(package)}. `edgebuild plan --model` finds a stack that suits.",
-            )
+        reasons = defaultdict(list)  # by code
+        for need in self.needs:
+            if need.package == package and not satisfies(version, need.versions):
+                reasons[need.code].append(need.reason)
+        fixes = dict(_FIXES)
+        if any(repair.file == "tokenizer.json" for repair in self.repairs):
+            fixes["model-tokenizer-merges"] = FIX
+        other_version = f"Use {title} {self.versions(package)}. `edgebuild plan --model` finds a stack that suits."
+        for code, lines in reasons.items():
+            headline = f"This model does not run on {title} {version}."
+            yield error(code, "\n".join([headline, *lines]), fixes.get(code, other_version))
+
+
+def _is_contradictory(specifier: str) -> bool:
+    """If any version meets it, then the lowest of all does, or one of its own bounds."""
+    candidates = ["0", *re.findall(r"[\d.]+", specifier)]
+    return not any(satisfies(version, specifier) for version in candidates)

@@ -20,9 +20,13 @@ def variants_in(paths: Iterable[str]) -> list[str]:
 
 def name_within(variant: str, path: str, variants: Sequence[str]) -> str | None:
     """A file's name inside a variant, or None if genai does not need it for that one."""
+    if _OTHER_FRAMEWORKS.fullmatch(path):
+        return None
     file = PurePosixPath(path)
-    owner = next((str(folder) for folder in file.parents if str(folder) in variants), None)
-    return str(file.relative_to(variant)) if owner == variant and not _OTHER_FRAMEWORKS.fullmatch(path) else None
+    for folder in map(str, file.parents):
+        if folder in variants:  # the innermost variant owns the file
+            return str(file.relative_to(variant)) if folder == variant else None
+    return None
 
 
 def suitable(variants: Sequence[str], wanted: str | None, provider: Provider) -> list[str]:
@@ -39,23 +43,24 @@ def suitable(variants: Sequence[str], wanted: str | None, provider: Provider) ->
 
 
 def unclear_choice(model: str, variants: Iterable[str], wanted: str | None) -> InputError:
-    headline = (
-        f"--variant {wanted} does not name one variant of {model}." if wanted else f"{model} has several variants."
-    )
+    headline = f"{model} has several variants."
+    if wanted:
+        headline = f"--variant {wanted} does not name one variant of {model}."
     fix = f"Choose one: `edgebuild pull --model {model} --variant NAME`."
     return InputError("model-variant", "\n".join([headline, *variants]), fix)
 
 
-def not_for_genai(model: str, paths: Iterable[str], source_flag: str) -> RefusalError:
+def not_for_genai(model: str, paths: Iterable[str], *, source_flag: str) -> RefusalError:
     """`source_flag` is the model builder's: -m for a Hub id, -i for a folder."""
-    pytorch = any(map(_OTHER_FRAMEWORKS.fullmatch, paths))
+    lack = f"no {CONFIG_NAME}, so genai cannot run it as it is."
+    if not any(_OTHER_FRAMEWORKS.fullmatch(path) for path in paths):
+        fix = "Name a model that was exported for onnxruntime-genai, such as phi-3-vision."
+        return RefusalError("model-not-genai", f"{model} has {lack}", fix)
     output = f"{PurePosixPath(model).name}-int4-cuda"
-    builder = shlex.join([source_flag, model, "-p", "int4", "-e", "cuda", "-o", output])
+    arguments = shlex.join([source_flag, model, "-p", "int4", "-e", "cuda", "-o", output])
     return RefusalError(
         "model-not-genai",
-        f"{model} has {'PyTorch weights, but ' * pytorch}no {CONFIG_NAME}, so genai cannot run it as it is.",
+        f"{model} has PyTorch weights, but {lack}",
         "Convert it, on any machine with onnxruntime-genai, torch and transformers (`-e cpu` for a CPU):\n"
-        f"python -m onnxruntime_genai.models.builder {builder}"
-        if pytorch
-        else "Name a model that was exported for onnxruntime-genai, such as phi-3-vision.",
+        f"python -m onnxruntime_genai.models.builder {arguments}",
     )

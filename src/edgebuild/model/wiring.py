@@ -1,7 +1,7 @@
 """Whether the config describes the graphs that it names."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from edgebuild.findings import Finding, error, warning
 from edgebuild.model.config import CONFIG_NAME, CORRECT, Config, Stage
@@ -15,10 +15,18 @@ _DEFAULT_NAMES = {
     "present_value_names": "present.%d.value",
 }
 _PASTS, _PRESENTS = ("past_key_names", "past_value_names"), ("present_key_names", "present_value_names")
-_FED_BY_DEFAULT = (
-    *("input_ids", "inputs_embeds", "attention_mask", "position_ids", *_PASTS),
-    *("pixel_values", "image_sizes", "image_features"),
-)
+_FED_BY_DEFAULT = {
+    "input_ids",
+    "inputs_embeds",
+    "attention_mask",
+    "position_ids",
+    "pixel_values",
+    "image_sizes",
+    "image_features",
+    *_PASTS,
+}
+# The releases from which genai goes by the graph, whatever the config says.
+_READ_FROM_GRAPH = {"num_hidden_layers": "0.13", "head_size": "0.14", "num_key_value_heads": "0.15"}
 # Releases differ in whether they feed these unasked.
 _SOMETIMES_FED = re.compile(r"(past|current|total)_seq\w+|seqlens_k|cache_indirection|.*\.(conv|recurrent)_state")
 
@@ -40,51 +48,57 @@ def mismatches(config: Config, graphs: Mapping[str, Graph]) -> Iterator[Finding 
 
 def kv_caches(stage: Stage, graph: Graph) -> dict[str, Port]:
     """The decoder's key and value inputs."""
-    patterns = [_pattern(stage.inputs, role) for role in _PASTS]
-    return {name: port for name, port in graph.inputs.items() if any(pattern.fullmatch(name) for pattern in patterns)}
+    pattern = _pattern(stage.inputs, *_PASTS)
+    return {name: port for name, port in graph.inputs.items() if pattern.fullmatch(name)}
 
 
 def _name(names: Mapping[str, object], role: str) -> str:
     return str(names.get(role, _DEFAULT_NAMES.get(role, role)))
 
 
-def _pattern(names: Mapping[str, object], role: str) -> re.Pattern[str]:
-    return re.compile(re.escape(_name(names, role)).replace("%d", r"\d+", 1))
-
-
-def _required_roles(stage_name: str, stage: Stage, config: Config) -> tuple[tuple[str, ...], tuple[str, ...]]:
-    if stage_name == "vision":
-        return ("pixel_values", "image_sizes"), tuple(stage.outputs)
-    if stage_name == "embedding":
-        return ("input_ids",), ("inputs_embeds",)
-    return ("inputs_embeds" if config.model.embedding else "input_ids", *_PASTS), ("logits", *_PRESENTS)
+def _pattern(names: Mapping[str, object], *roles: str) -> re.Pattern[str]:
+    """Matches the graph's name for any of these roles, in any layer."""
+    alternatives = [re.escape(_name(names, role)).replace("%d", r"\d+", 1) for role in roles]
+    return re.compile("|".join(alternatives))
 
 
 def _wrong_names(stage_name: str, stage: Stage, graph: Graph, config: Config) -> Iterator[Finding]:
-    inputs, outputs = _required_roles(stage_name, stage, config)
-    sides = (("input", stage.inputs, inputs, graph.inputs), ("output", stage.outputs, outputs, graph.outputs))
-    for side, names, roles, ports in sides:
-        for role in roles:
-            name = _name(names, role)
-            if role in _DEFAULT_NAMES and "%d" not in name:
-                message = f'{role} is "{name}", with no %d for the number of the layer.'
-            elif not any(map(_pattern(names, role).fullmatch, ports)):
-                message = f'{role} is "{name}", but {stage.filename} has no such {side}; it has {_some(ports)}.'
-            else:
-                continue
-            yield error("model-names", f"The config's names do not fit the graph.\n{message}", CORRECT)
+    if stage_name == "vision":
+        inputs, outputs = ["pixel_values", "image_sizes"], list(stage.outputs)
+    elif stage_name == "embedding":
+        inputs, outputs = ["input_ids"], ["inputs_embeds"]
+    else:
+        first = "inputs_embeds" if config.model.embedding else "input_ids"
+        inputs, outputs = [first, *_PASTS], ["logits", *_PRESENTS]
+    yield from _missing_ports(inputs, stage.inputs, graph.inputs, file=stage.filename, side="input")
+    yield from _missing_ports(outputs, stage.outputs, graph.outputs, file=stage.filename, side="output")
+
+
+def _missing_ports(
+    roles: list[str], names: Mapping[str, object], ports: Mapping[str, Port], *, file: str, side: str
+) -> Iterator[Finding]:
+    for role in roles:
+        name, pattern = _name(names, role), _pattern(names, role)
+        if role in _DEFAULT_NAMES and "%d" not in name:
+            message = f'{role} is "{name}", with no %d for the number of the layer.'
+        elif not any(pattern.fullmatch(port) for port in ports):
+            message = f'{role} is "{name}", but {file} has no such {side}; it has {_some(ports)}.'
+        else:
+            continue
+        yield error("model-names", f"The config's names do not fit the graph.\n{message}", CORRECT)
 
 
 def _unfed(stage: Stage, graph: Graph) -> Iterator[Finding]:
-    patterns = [_pattern(stage.inputs, role) for role in {*_FED_BY_DEFAULT, *stage.inputs}]
-    unfed = [name for name in graph.inputs if not any(pattern.fullmatch(name) for pattern in patterns)]
+    fed = _pattern(stage.inputs, *_FED_BY_DEFAULT, *stage.inputs)
+    unfed = [name for name in graph.inputs if not fed.fullmatch(name)]
+    extra = [name for name in unfed if not _SOMETIMES_FED.fullmatch(name)]
     # The config gave these roles other names. Any other input, a program of the user's own might feed.
     renamed = [name for name in unfed if name in _FED_BY_DEFAULT and graph.readers.get(name)]
     if renamed:
         given = ", ".join(f'{name} is "{_name(stage.inputs, name)}"' for name in renamed)
         message = f"{stage.filename} needs {_some(renamed)}, which genai never feeds.\nIn the config, {given}."
         yield error("model-names", message, CORRECT)
-    elif extra := [name for name in unfed if not _SOMETIMES_FED.fullmatch(name)]:
+    elif extra:
         yield warning(
             "model-input-unfed",
             f"{stage.filename} has inputs that the config does not name: {_some(extra)}.",
@@ -94,31 +108,45 @@ def _unfed(stage: Stage, graph: Graph) -> Iterator[Finding]:
 
 def _wrong_sizes(config: Config, graph: Graph) -> Iterator[Finding | Need]:
     decoder = config.model.decoder
-    caches = list(kv_caches(decoder, graph).values())
-    shapes = {port.shape for port in caches if len(port.shape) == 4}
-    # Hybrid models have layers without a KV cache, and paged ones lay it out in another way.
-    plain = all(role in _FED_BY_DEFAULT or _SOMETIMES_FED.fullmatch(role) for role in decoder.inputs) and not any(
-        name.endswith("_state") for name in graph.inputs
-    )
-    logits = graph.outputs.get(_name(decoder.outputs, "logits"))
-    embeds = graph.inputs.get(_name(decoder.inputs, "inputs_embeds")) if config.model.embedding else None
-    sizes = (
-        ("num_hidden_layers", decoder.num_hidden_layers, {len(caches) // 2} if plain else set(), "0.13"),
-        ("head_size", decoder.head_size, {shape[3] for shape in shapes if plain}, "0.14"),
-        ("num_key_value_heads", decoder.num_key_value_heads, {shape[1] for shape in shapes if plain}, "0.15"),
-        ("vocab_size", config.model.vocab_size, set(logits.shape[-1:] if logits else ()), None),
-        ("hidden_size", decoder.hidden_size, set(embeds.shape[-1:] if embeds else ()), None),
-    )
-    for key, configured, found, tolerated_from in sizes:
-        if found and None not in found and configured not in found:
-            actual = " or ".join(sorted(map(str, found)))
-            message = f"{key} is {configured or 'missing'} in the config, but {actual} in {decoder.filename}."
-            if tolerated_from:
-                reason = f"{message} genai goes by the graph from {tolerated_from}."
-                yield Need("genai", f">={tolerated_from}", "model-shapes", reason)
-            else:
-                yield error("model-shapes", f"The config's sizes do not fit the graph.\n{message}", CORRECT)
+    for key, found in _sizes_in_graph(config, graph).items():
+        configured = config.model.vocab_size if key == "vocab_size" else getattr(decoder, key)
+        if not found or None in found or configured in found:
+            continue
+        actual = " or ".join(sorted(map(str, found)))
+        message = f"{key} is {configured or 'missing'} in the config, but {actual} in {decoder.filename}."
+        if since := _READ_FROM_GRAPH.get(key):
+            yield Need("genai", f">={since}", "model-shapes", f"{message} genai goes by the graph from {since}.")
+        else:
+            yield error("model-shapes", f"The config's sizes do not fit the graph.\n{message}", CORRECT)
 
 
-def _some(names: Mapping[str, object] | list[str]) -> str:
-    return ", ".join(list(names)[:4]) + ", ..." * (len(names) > 4)
+def _sizes_in_graph(config: Config, graph: Graph) -> dict[str, set[int | None]]:
+    """The values that the decoder's graph has for the config's keys. None stands for a symbolic one."""
+    decoder = config.model.decoder
+    sizes: dict[str, set[int | None]] = {}
+    if _has_plain_kv_cache(decoder, graph):
+        caches = kv_caches(decoder, graph).values()
+        shapes = [port.shape for port in caches if len(port.shape) == 4]
+        sizes["num_hidden_layers"] = {len(caches) // 2}
+        sizes["head_size"] = {shape[3] for shape in shapes}
+        sizes["num_key_value_heads"] = {shape[1] for shape in shapes}
+    if logits := graph.outputs.get(_name(decoder.outputs, "logits")):
+        sizes["vocab_size"] = set(logits.shape[-1:])
+    embeds = graph.inputs.get(_name(decoder.inputs, "inputs_embeds"))
+    if embeds and config.model.embedding:
+        sizes["hidden_size"] = set(embeds.shape[-1:])
+    return sizes
+
+
+def _has_plain_kv_cache(decoder: Stage, graph: Graph) -> bool:
+    """Hybrid models have layers without a KV cache, and paged ones lay it out in another way."""
+    if any(name.endswith("_state") for name in graph.inputs):
+        return False
+    return all(role in _FED_BY_DEFAULT or _SOMETIMES_FED.fullmatch(role) for role in decoder.inputs)
+
+
+def _some(names: Iterable[str]) -> str:
+    listed = list(names)
+    if len(listed) > 4:
+        listed[4:] = ["..."]
+    return ", ".join(listed)

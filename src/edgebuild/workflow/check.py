@@ -17,7 +17,7 @@ from edgebuild.model.survey import Survey
 from edgebuild.ort.operators import installed_operators
 from edgebuild.system.cache import Cache
 from edgebuild.targets.file import load_target
-from edgebuild.targets.interpreter import find_interpreter
+from edgebuild.targets.interpreter import Interpreter, find_interpreter
 from edgebuild.targets.probe import probe
 from edgebuild.targets.target import Target
 
@@ -43,15 +43,12 @@ def check(
     fix: bool = False,
 ) -> CheckResult:
     folder = local_folder(model)
-    interpreter = None if target else find_interpreter(python)
-    with ThreadPoolExecutor(2) as pool:  # each of the three takes about as long as the others
-        if interpreter:
-            pool.submit(installed_operators, interpreter, cache)  # the cache keeps them for `judge`
-            finding_target = pool.submit(probe, interpreter, cache)
-        else:
-            finding_target = pool.submit(load_target, str(target))
+    if target:
+        interpreter, machine = None, load_target(target)
         survey = inspect_folder(folder) if folder else None
-    machine = finding_target.result()
+    else:
+        interpreter = find_interpreter(python)
+        machine, survey = _probe_and_survey(interpreter, folder, cache)
     events.publish("target", machine)
 
     versions = RuntimeVersions.named(machine, interpreter, cache, ort=ort, ref=ref)
@@ -66,6 +63,15 @@ def check(
     if survey.footprint:
         findings += memory_findings(survey.footprint, machine, max_length, genai=versions.genai)
     return CheckResult(report, machine, findings)
+
+
+def _probe_and_survey(interpreter: Interpreter, folder: Path | None, cache: Cache) -> tuple[Target, Survey | None]:
+    """Three things that each take as long: the machine, ORT's operators (into the cache), and the model's folder."""
+    with ThreadPoolExecutor(2) as pool:
+        pool.submit(installed_operators, interpreter, cache)
+        probed = pool.submit(probe, interpreter, cache)
+        survey = inspect_folder(folder) if folder else None
+        return probed.result(), survey
 
 
 def _repair(model: str, folder: Path | None, survey: Survey) -> Survey:

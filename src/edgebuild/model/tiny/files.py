@@ -60,6 +60,8 @@ def _genai_config(export: Export, provider: Provider) -> dict[str, object]:
 def _processor_config(export: Export) -> dict[str, object]:
     # DecodeImage yields BGR before genai 0.5 and RGB since, and ConvertRGB swaps the channels regardless. Upstream's
     # config asks for BGR and then converts, but 0.5.2 ignores the request and so sees red as blue.
-    kinds = ["DecodeImage", *(["ConvertRGB"] if export == "visual_features" else []), "Phi3ImageTransform"]
+    kinds = ["DecodeImage", "Phi3ImageTransform"]
+    if export == "visual_features":
+        kinds.insert(1, "ConvertRGB")
     transforms = [{"operation": {"name": kind.lower(), "type": kind}} for kind in kinds]
     return {"processor": {"name": "self_test", "transforms": transforms}}

@@ -95,9 +95,14 @@ def decoder(dtype: str) -> GraphBuilder:
     normed = g.op("SimplifiedLayerNormalization", x, gain, axis=-1, epsilon=1e-5, stash_type=1)
     attended = g.op(
         "GroupQueryAttention",
-        *(g.int4_matmul(normed, qkv), "", "", *past),
-        *(g.op("Cast", last, to=_INT32), g.op("Cast", total, to=_INT32)),
-        *(g.const(np.cos(angles), g.dtype), g.const(np.sin(angles), g.dtype)),
+        g.int4_matmul(normed, qkv),
+        "",  # the keys and values are packed with the queries
+        "",
+        *past,
+        g.op("Cast", last, to=_INT32),
+        g.op("Cast", total, to=_INT32),
+        g.const(np.cos(angles), g.dtype),
+        g.const(np.sin(angles), g.dtype),
         out=["attention", *present],
         domain=MICROSOFT,
         num_heads=HEADS,
