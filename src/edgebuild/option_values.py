@@ -5,11 +5,13 @@ import os
 import re
 import types
 import typing
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from edgebuild.errors import InputError
+
+StrPath = str | os.PathLike[str]
 
 _TRUTH = {"1": True, "true": True, "yes": True, "on": True, "0": False, "false": False, "no": False, "off": False}
 _COUNT = re.compile(r" *0*[1-9][0-9]{0,17} *")
@@ -50,8 +52,36 @@ def convert_field(field: dataclasses.Field[Any], given: object, option: str) -> 
     return tuple(_convert(item, kind, option) for item in items)
 
 
-def absolute_path(path: str | os.PathLike[str]) -> Path:
+def absolute_path(path: StrPath) -> Path:
     return Path(os.path.expanduser(path)).absolute()  # noqa: PTH111 - Path's raises on an unknown user
+
+
+def optional_path(path: StrPath | None) -> Path | None:
+    return None if path is None else absolute_path(path)
+
+
+def optional_text(value: StrPath | None) -> str | None:
+    return None if value is None else os.fspath(value)
+
+
+def texts(one_or_more: StrPath | Sequence[StrPath]) -> list[str]:
+    if isinstance(one_or_more, str | os.PathLike):
+        return [os.fspath(one_or_more)]
+    return [os.fspath(value) for value in one_or_more]
+
+
+def paths(one_or_more: StrPath | Sequence[StrPath]) -> list[Path]:
+    return [absolute_path(text) for text in texts(one_or_more)]
+
+
+def require_some(option: str, given: object) -> None:
+    if not given:
+        raise InputError("flag-missing", f"{option} is required.", "Give at least one.")
+
+
+def require_positive(option: str, number: float | None) -> None:
+    if number is not None and number <= 0:
+        raise invalid_value(option, number, "a number above zero")
 
 
 def _convert(given: object, kind: type, option: str) -> object:
@@ -68,6 +98,16 @@ def _convert(given: object, kind: type, option: str) -> object:
         if kind is str:
             return text
     raise invalid_value(option, text, _WANTED[kind])
+
+
+def parse_provider(name: str | None) -> Literal["cpu", "cuda"] | None:
+    if name is None:
+        return None
+    if name.lower() == "cpu":
+        return "cpu"
+    if name.lower() == "cuda":
+        return "cuda"
+    raise invalid_value("--provider", name, "cuda or cpu")
 
 
 def parse_sms(values: Iterable[str]) -> tuple[int, ...]:

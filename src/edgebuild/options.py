@@ -11,6 +11,8 @@ from edgebuild.system.credentials import redact
 
 DEFAULT_VENV = "~/genai"
 
+PYTHON_HELP = "The Python to work for. Default: the active environment, else python3."
+TARGET_HELP = "A named target such as orin-jp6.2, or a target file. Default: this machine."
 _CUDA_HOME = "The CUDA toolkit. Default: the first one found that suits."
 _FORCE = "Turn refusals into warnings."
 _INDEX = "Take any planned wheel, genai too, from this package index if it has one that suits."
@@ -36,15 +38,34 @@ def require_alone(options: object, name: str, others: tuple[str, ...]) -> None:
         return
     for other in others:
         if getattr(options, other, None):
-            both = f"{option_name(name)} and {option_name(other)}"
-            raise InputError("flag-invalid", f"{both} rule each other out.", "Leave one of them out.")
+            raise clash(name, other)
+
+
+def clash(name: str, other: str) -> InputError:
+    both = f"{option_name(name)} and {option_name(other)}"
+    return InputError("flag-invalid", f"{both} rule each other out.", "Leave one of them out.")
 
 
 @dataclass(frozen=True, kw_only=True)
-class WheelOptions:
+class Options:
+    """Checks and converts what it is given, as the command line does: text for a path, or one value for several."""
+
+    def __post_init__(self) -> None:
+        for field in dataclasses.fields(self):
+            given = getattr(self, field.name)
+            if field.default is dataclasses.MISSING:
+                option_values.require_some(option_name(field.name), given)
+            value = field.default
+            if given is not None:
+                value = option_values.convert_field(field, given, option_name(field.name))
+            object.__setattr__(self, field.name, value)
+
+
+@dataclass(frozen=True, kw_only=True)
+class WheelOptions(Options):
     """What to build, wherever it is built."""
 
-    target: str | None = flag("A named target such as orin-jp6.2, or a target file. Default: this machine.", None)
+    target: str | None = flag(TARGET_HELP, None)
     cuda_arch: tuple[str, ...] = flag("The GPU's SM, such as 87, or several: 72,87. Default: the target's.", ())
     cpu: bool = flag("Build without CUDA.", False)
     recipe: str | None = flag("onnxruntime-genai (the default), onnxruntime, canary, or a .toml file.", None)
@@ -64,6 +85,7 @@ class WheelOptions:
     force: bool = flag(_FORCE, False)
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         require_alone(self, "cpu", ("cuda_arch", "cuda_home"))
         require_alone(self, "ort", ("new_ort", "ort_index"))
         if self.remote_cache:
@@ -87,7 +109,7 @@ class WheelOptions:
 class BuildOptions(WheelOptions):
     """The options of `plan`, `fetch` and `build`: what to build, and with what on this machine."""
 
-    python: str | None = flag("The Python to work for. Default: the active environment, else python3.", None)
+    python: str | None = flag(PYTHON_HELP, None)
     cuda_home: Path | None = flag(_CUDA_HOME, None)
     sysroot: Path | None = flag("Cross-compile against this copy of an aarch64 device's root.", None)
     no_install: bool = flag("Only make the wheels.", False)
@@ -126,7 +148,7 @@ class CrossOptions(WheelOptions):
 
 
 @dataclass(frozen=True, kw_only=True)
-class SetupOptions:
+class SetupOptions(Options):
     """The options of `setup`."""
 
     venv: Path | None = flag(f"The environment to make or to complete. Default: {DEFAULT_VENV}.", None)
@@ -151,6 +173,7 @@ class SetupOptions:
     force: bool = flag(_FORCE, False)
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         require_alone(self, "no_model", ("model",))
         require_alone(self, "bundle", ("target", "model", "no_model", "cpu", "cuda_home", "cuda_arch"))
         require_alone(self, "bundle", ("ref", "source", "index", "ort", "new_ort", "ort_index"))
@@ -161,7 +184,7 @@ class SetupOptions:
 
 
 @dataclass(frozen=True, kw_only=True)
-class ContentOptions:
+class ContentOptions(Options):
     """What goes to a device."""
 
     wheel: tuple[Path, ...] = flag(
@@ -175,7 +198,16 @@ class ContentOptions:
 
 
 @dataclass(frozen=True, kw_only=True)
-class HostOptions:
+class BundleOptions(ContentOptions):
+    """The options of `bundle`."""
+
+    python: str | None = flag(PYTHON_HELP, None)
+    target: str | None = flag(TARGET_HELP, None)
+    output: Path | None = flag("The file to write. Default: dist/<target>.bundle.", None)
+
+
+@dataclass(frozen=True, kw_only=True)
+class HostOptions(Options):
     """How to reach a device."""
 
     ssh_config: Path | None = flag("An SSH configuration file to use instead of your own.", None)
@@ -192,6 +224,7 @@ class DeployOptions(ContentOptions, HostOptions):
     timeout: int | None = flag("Seconds that each test on the device may take. Default: 1800.", None)
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         require_alone(self, "bundle", ("wheel", "model", "cpu", "index", "ort_index"))
 
 

@@ -49,7 +49,7 @@ def test_setup_ends_in_an_answer_and_a_second_run_changes_nothing(tmp_path):
 
     before = snapshot(venv)
     again = edgebuild("setup", *flags, "--offline", env={"EDGEBUILD_CACHE": tmp_path / "emptied"}, json=False)
-    assert [line.split()[0] for line in again.stdout.splitlines()] == ["kept", "proven", "speed", "your", "try"]
+    assert [line.split()[0] for line in again.stdout.splitlines()] == ["kept", "tested", "speed", "your", "try"]
     assert snapshot(venv) == before
 
     next(venv.glob("lib/*/site-packages/onnxruntime_genai/__init__.py")).write_text("raise ImportError")

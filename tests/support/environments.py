@@ -12,7 +12,7 @@ from edgebuild.errors import EdgebuildError
 from edgebuild.packages.environment import opened
 from edgebuild.packages.journal import FOLDER
 from edgebuild.targets.interpreter import find_interpreter
-from edgebuild.workflow.install import roll_back
+from edgebuild.workflow.rollback import undo_last_change
 from tests.support.parts import call, make_venv
 from tests.support.wheels import pure_wheel
 
@@ -86,7 +86,7 @@ class Sandbox:
             return environment.install([read_wheel(path) for path in paths])
 
     def roll_back(self):
-        return roll_back(self.interpreter)
+        return undo_last_change(self.interpreter)
 
     def recover(self):
         with opened(self.interpreter):

@@ -28,7 +28,7 @@ _Flags = TypeVar("_Flags", bound=Flags)
 _flag_names: set[str] = set()  # of all tasks, since they share the configuration files
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Outcome:
     """What a person sees at the end: `rows` as a table, then `text`, then `findings`."""
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from invoke.collection import Collection
 
 from edgebuild.cli.command import Outcome, command
-from edgebuild.cli.commands.build import BuildFlags, report_rows
+from edgebuild.cli.commands.build import BuildFlags, build_rows
 from edgebuild.cli.flags import flag
 from edgebuild.cli.program import Edgebuild
 from edgebuild.workflow.cross.inside import build_inside, build_relayed
@@ -20,7 +20,7 @@ class ContainerFlags(BuildFlags):
 def build(flags: ContainerFlags) -> Outcome:
     """As `edgebuild build`, with the wheels left where the later stages look."""
     if not flags.relay:
-        return Outcome(rows=report_rows(build_inside(flags, flags.cache)))
+        return Outcome(rows=build_rows(build_inside(flags, flags.cache)))
     build_relayed(flags, flags.cache, _write_line, verbose=flags.verbose)
     return Outcome()
 

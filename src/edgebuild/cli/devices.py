@@ -1,40 +1,54 @@
-"""What became of devices, as a table."""
+"""What devices hold, and what became of them, as rows of a table."""
 
 from collections.abc import Mapping, Sequence
 
+from edgebuild import api
 from edgebuild.cli.command import Outcome
-from edgebuild.device.protocol import Release
 from edgebuild.system.files import human_size
-from edgebuild.targets.distributions import WATCHED_DISTRIBUTIONS
-from edgebuild.workflow.deploy import HostReport
+
+# The packages that are worth a line, of all that an environment holds.
+MAIN_PACKAGES = {
+    "ONNX Runtime": ("onnxruntime-gpu", "onnxruntime"),
+    "genai": ("onnxruntime-genai-cuda", "onnxruntime-genai"),
+    "NumPy": ("numpy",),
+}
 
 
-def main_packages(packages: Mapping[str, str]) -> str:
-    return ", ".join(f"{name} {packages[name]}" for name in WATCHED_DISTRIBUTIONS if name in packages)
+def with_versions(names: Sequence[str], packages: Mapping[str, str]) -> list[str]:
+    return [f"{name} {packages[name]}" for name in names if name in packages]
 
 
-def hosts_outcome(reports: Sequence[HostReport]) -> Outcome:
+def main_contents(packages: Mapping[str, str], model: str = "") -> str:
+    names = []
+    for family in MAIN_PACKAGES.values():
+        names += with_versions(family, packages)
+    if model:
+        names.append(model)
+    return ", ".join(names)
+
+
+def hosts_outcome(reports: "Sequence[api.HostReport]") -> Outcome:
     """The exit code is that of the first host that failed."""
-    failed = [report for report in reports if not report.release]
-    rows = [
-        (report.host, *(release_cells(report.release) if report.release else _failure_cells(report)))
-        for report in reports
-    ]
-    findings = [finding for report in failed for finding in report.findings]
-    return Outcome(rows=rows, findings=findings, exit_code=failed[0].exit_code if failed else 0)
+    rows = [_host_row(report) for report in reports]
+    failed = [report for report in reports if report.release is None]
+    if not failed:
+        return Outcome(rows=rows)
+    findings: list[api.Finding] = []
+    for report in failed:
+        findings += report.findings
+    return Outcome(rows=rows, findings=findings, exit_code=failed[0].exit_code)
 
 
-def release_cells(release: Release) -> tuple[str, str]:
-    facts = [", ".join(filter(None, [main_packages(release.packages), release.model])) + f" in {release.venv}"]
-    for answer in release.results[-1:]:
-        speed = f" at {answer.tokens_per_second:.1f} tokens/s" if answer.tokens_per_second else ""
-        facts += [
-            f"sent {human_size(release.sent_bytes)}",
-            f'answered "{answer.text}" on {answer.provider.upper()}{speed}',
-        ]
-    return f"{'now' if release.changed else 'still'} release {release.release}", "; ".join(facts)
-
-
-def _failure_cells(report: HostReport) -> tuple[str, str]:
-    cause = next(finding for finding in report.findings if finding.severity == "error")
-    return "failed", f"[{cause.code}] {cause.message.splitlines()[0]}"
+def _host_row(report: "api.HostReport") -> tuple[str, ...]:
+    release = report.release
+    if release is None:
+        cause = next(finding for finding in report.findings if finding.severity == "error")
+        return report.host, "failed", f"[{cause.code}] {cause.message.splitlines()[0]}"
+    facts = f"{main_contents(release.packages, release.model)} in {release.venv}"
+    if release.results:
+        answer = release.results[-1]
+        facts += f'; sent {human_size(release.sent_bytes)}; answered "{answer.text}" on {answer.provider.upper()}'
+        if answer.tokens_per_second:
+            facts += f" at {answer.tokens_per_second:.1f} tokens/s"
+    state = "now" if release.changed else "still"
+    return report.host, f"{state} release {release.release}", facts

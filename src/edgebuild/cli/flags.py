@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from edgebuild.cli.settings import Setting
 from edgebuild.errors import InputError
 from edgebuild.option_values import convert_field
-from edgebuild.options import flag, option_name
+from edgebuild.options import PYTHON_HELP, TARGET_HELP, flag, option_name
 from edgebuild.system.cache import Cache
 
 __all__ = ["Flags", "PythonFlags", "TargetFlags", "flag", "parse_flags"]
@@ -32,12 +32,12 @@ class Flags:
 
 @dataclass(frozen=True, kw_only=True)
 class PythonFlags(Flags):
-    python: str | None = flag("The Python to work for. Default: the active environment, else python3.", None)
+    python: str | None = flag(PYTHON_HELP, None)
 
 
 @dataclass(frozen=True, kw_only=True)
 class TargetFlags(PythonFlags):
-    target: str | None = flag("A named target such as orin-jp6.2, or a target file. Default: this machine.", None)
+    target: str | None = flag(TARGET_HELP, None)
 
 
 def parse_flags(kind: type[_Flags], given: Mapping[str, object], settings: Mapping[str, Setting]) -> _Flags:

@@ -1,19 +1,30 @@
 """One file for a device that has no network."""
 
+from dataclasses import dataclass
 from pathlib import Path
 
 from edgebuild import events
 from edgebuild.device.bundle import write_bundle
 from edgebuild.device.manifest import Manifest
 from edgebuild.errors import InputError
-from edgebuild.options import ContentOptions
+from edgebuild.options import BundleOptions
 from edgebuild.system.cache import Cache
 from edgebuild.targets.target import Target
+from edgebuild.workflow.context import resolve_target
 from edgebuild.workflow.shipping import shipment_for
 
 
-def bundle(target: Target, options: ContentOptions, output: Path | None, cache: Cache) -> tuple[Path, Manifest]:
-    path = output or Path("dist", f"{target.name}.bundle").absolute()
+@dataclass(frozen=True)
+class BundleResult:
+    path: Path
+    bytes: int
+    target: Target
+    manifest: Manifest
+
+
+def bundle(options: BundleOptions, cache: Cache) -> BundleResult:
+    target = resolve_target(options.target, options.python, cache)
+    path = options.output or Path("dist", f"{target.name}.bundle").absolute()
     if path.exists() and not path.is_file():
         raise InputError("output-in-use", f"{path} is not a file.", "Give --output the name of the bundle itself.")
     events.publish("target", target)
@@ -22,4 +33,4 @@ def bundle(target: Target, options: ContentOptions, output: Path | None, cache: 
     manifest = shipment.manifest
     contents = {"packages": manifest.packages, "model": manifest.model, "files": manifest.files}
     events.publish("bundle", {"path": path, "bytes": path.stat().st_size, **contents})
-    return path, manifest
+    return BundleResult(path, path.stat().st_size, target, manifest)

@@ -34,6 +34,7 @@ def clean(cache: Cache, *, free: bool, models: bool) -> list[Area]:
             if folder.is_dir():
                 areas.append(_clean_area(name, folder, cache, free=free and (models or name != "models")))
     _report_other_files(areas)
+    events.publish("cache", areas)
     return areas
 
 

@@ -1,39 +1,76 @@
-"""A machine's facts, and what it lacks."""
+"""`doctor`: a machine's facts, and what it lacks."""
 
+from dataclasses import dataclass
 from pathlib import Path
 
+from edgebuild import events
+from edgebuild.device.hosts import DEFAULT_PYTHON, installer_on
+from edgebuild.device.probe import probe_device
 from edgebuild.findings import Finding, forced
+from edgebuild.options import clash
 from edgebuild.ort.locate import installed_runtime
 from edgebuild.ort.numpy_abi import numpy_findings
 from edgebuild.packages.environment import Environment, inspected_interpreter
 from edgebuild.plan.lacks import lacks
 from edgebuild.recipe.load import GENAI, load_recipe
 from edgebuild.system.cache import Cache
-from edgebuild.targets.file import load_target
+from edgebuild.targets.file import load_target, save_target
 from edgebuild.targets.probe import probe
 from edgebuild.targets.probe_root import probe_root
 from edgebuild.targets.target import Target
 
 
-def examine(cache: Cache, *, python: str | None, root: Path | None, target: str | None) -> tuple[Target, list[Finding]]:
-    """This machine, unless a `root` or a `target` is given."""
-    recipe = load_recipe(GENAI)
-    if elsewhere := probe_root(root) if root else load_target(target) if target else None:
-        return elsewhere, lacks(elsewhere, recipe)
-    interpreter = inspected_interpreter(python)
-    here = probe(interpreter, cache)
-    findings = lacks(here, recipe, interpreter.executable)
-    if not any(finding.code == "ort-rivals" for finding in findings):
-        findings += numpy_findings(
-            installed_runtime(interpreter, cache), here.packages.get("numpy"), interpreter, cache
-        )
-    return here, [*findings, *forced(filter(None, [Environment(interpreter).obstacle()]))]
+@dataclass(frozen=True)
+class DoctorResult:
+    """Each of the `findings` is something that the target lacks, with the command that supplies it."""
+
+    target: Target
+    findings: list[Finding]
 
 
-def examine_device(host: str, python: str, ssh_config: Path | None) -> tuple[Target, list[Finding]]:
-    from edgebuild.device.probe import probe_device
-    from edgebuild.workflow.deploy import installer_on
+def doctor(
+    cache: Cache,
+    *,
+    python: str | None = None,
+    target: str | None = None,
+    root: Path | None = None,
+    host: str | None = None,
+    ssh_config: Path | None = None,
+    save: Path | None = None,
+) -> DoctorResult:
+    if host and (root or target):
+        raise clash("host", "root" if root else "target")
+    if host:
+        result = _examine_device(host, python or DEFAULT_PYTHON, ssh_config)
+    elif root:
+        result = _examine(probe_root(root))
+    elif target:
+        result = _examine(load_target(target))
+    else:
+        result = _examine_this_machine(python, cache)
+    events.publish("target", result.target)
+    if save:
+        save_target(save, result.target)
+    return result
 
+
+def _examine(target: Target, *, python: str | None = None) -> DoctorResult:
+    return DoctorResult(target, lacks(target, load_recipe(GENAI), python))
+
+
+def _examine_device(host: str, python: str, ssh_config: Path | None) -> DoctorResult:
     with installer_on(host, python, ssh_config) as installer:
         device = probe_device(installer)
-    return device, lacks(device, load_recipe(GENAI), python)
+    return _examine(device, python=python)
+
+
+def _examine_this_machine(python: str | None, cache: Cache) -> DoctorResult:
+    interpreter = inspected_interpreter(python)
+    here = probe(interpreter, cache)
+    findings = _examine(here, python=interpreter.executable).findings
+    if not any(finding.code == "ort-rivals" for finding in findings):
+        runtime = installed_runtime(interpreter, cache)
+        findings += numpy_findings(runtime, here.packages.get("numpy"), interpreter, cache)
+    if obstacle := Environment(interpreter).obstacle():
+        findings += forced([obstacle])
+    return DoctorResult(here, findings)

@@ -1,1 +1,1 @@
-"""One module for each group of tasks. Bodies import their workflow late, which keeps `--help` quick."""
+"""One module for each group of tasks. Each passes its flags to `edgebuild.api`, and shows the result."""

@@ -2,15 +2,11 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
 
+from edgebuild import api
 from edgebuild.cli.command import Outcome, command
 from edgebuild.cli.flags import Flags, PythonFlags, flag
 from edgebuild.options import BuildOptions
-
-if TYPE_CHECKING:
-    from edgebuild.plan.plan import Plan
-    from edgebuild.workflow.build import Report
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,61 +32,55 @@ class DemoFlags(PythonFlags):
 @command
 def plan(flags: PlanFlags) -> Outcome:
     """Say what `build` would do and why, or why it cannot. Nothing is downloaded or changed."""
-    from edgebuild.system import documents
-    from edgebuild.workflow.planning import preview
-
-    made = preview(flags, flags.cache)
-    if flags.save:
-        documents.save(flags.save, made)
-    return Outcome(rows=plan_rows(made), text=f"Saved to {flags.save}." if flags.save else "", wrap=True)
+    planned = api.plan(flags, save=flags.save, cache=flags.cache)
+    return Outcome(rows=plan_rows(planned), text=f"Saved to {flags.save}." if flags.save else "", wrap=True)
 
 
 @command
 def fetch(flags: BuildFlags) -> Outcome:
     """Download all that `build --offline` with the same flags needs."""
-    from edgebuild.workflow import build as workflow
-
-    workflow.fetch(flags, flags.cache)
-    return Outcome(f"{flags.cache.root} now holds all that `edgebuild build --offline` needs.")
+    api.fetch(flags, cache=flags.cache)
+    return Outcome(text=f"{flags.cache.root} now holds all that `edgebuild build --offline` needs.")
 
 
 @command
 def build(flags: BuildFlags) -> Outcome:
-    """Plan, compile, audit, install and self-test onnxruntime-genai."""
-    from edgebuild.workflow import build as workflow
-
-    return Outcome(rows=report_rows(workflow.build(flags, flags.cache)))
+    """Plan, compile, audit, install and smoke-test onnxruntime-genai, or another recipe's package."""
+    return Outcome(rows=build_rows(api.build(flags, cache=flags.cache)))
 
 
 @command
 def demo(flags: DemoFlags) -> Outcome:
     """Build the canary against a real ONNX Runtime, and run it in a scratch environment."""
-    from edgebuild.workflow import demo as workflow
-
-    return Outcome(rows=report_rows(workflow.demo(BuildOptions.taken_from(flags), flags.cache)))
+    return Outcome(rows=build_rows(api.demo(BuildOptions.taken_from(flags), cache=flags.cache)))
 
 
-def plan_rows(made: "Plan") -> list[tuple[str, ...]]:
-    rows = [(entry.subject, entry.value, f"[{entry.evidence}]", entry.reason) for entry in made.decisions]
-    return [("target", made.target.name), *rows]
+def plan_rows(planned: "api.Plan") -> list[tuple[str, ...]]:
+    rows: list[tuple[str, ...]] = [("target", planned.target.name)]
+    for decision in planned.decisions:
+        rows.append((decision.subject, decision.value, f"[{decision.evidence}]", decision.reason))
+    return rows
 
 
-def report_rows(report: "Report") -> list[tuple[str, ...]]:
-    rows: list[tuple[str, ...]] = [
-        ("wheel", f"{_shortest(product.path)}{' (cached)' if product.cached else ''}")
-        for product in report.made.products
-    ]
-    tallies = (product.compilation.text for product in report.made.products if product.compilation)
-    rows += [("compiled", text) for text in tallies if text]
-    if report.installed_into:
-        names = ", ".join(f"{wheel.name} {wheel.version}" for wheel in report.made.wheels)
-        rows.append(("installed", f"{names} in {report.installed_into}"))
-    if report.proof:
-        rows.append(("proven", f"on {report.proof.provider.upper()}: {report.proof.text}"))
-    if report.proof and report.proof.figures:
-        rows.append(("speed", report.proof.figures))
+def build_rows(result: "api.BuildResult") -> list[tuple[str, ...]]:
+    rows: list[tuple[str, ...]] = []
+    for product in result.made.products:
+        path = _shortest(product.path)
+        rows.append(("wheel", f"{path} (cached)" if product.cached else str(path)))
+    for product in result.made.products:
+        if product.compilation and product.compilation.text:
+            rows.append(("compiled", product.compilation.text))
+    if result.installed_into:
+        names = ", ".join(f"{wheel.name} {wheel.version}" for wheel in result.made.wheels)
+        rows.append(("installed", f"{names} in {result.installed_into}"))
+    if result.proof:
+        rows.append(("tested", f"on {result.proof.provider.upper()}: {result.proof.text}"))
+        if result.proof.figures:
+            rows.append(("speed", result.proof.figures))
     return rows
 
 
 def _shortest(path: Path) -> Path:
-    return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
+    if path.is_relative_to(Path.cwd()):
+        return path.relative_to(Path.cwd())
+    return path

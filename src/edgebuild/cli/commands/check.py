@@ -1,15 +1,12 @@
 """`check`: will this model run on that runtime."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
+from edgebuild import api
 from edgebuild.cli.command import Outcome, command
 from edgebuild.cli.flags import TargetFlags, flag
 from edgebuild.findings import has_errors
 from edgebuild.system.files import human_size
-
-if TYPE_CHECKING:
-    from edgebuild.model.compatibility import ModelReport
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,30 +21,25 @@ class CheckFlags(TargetFlags):
 @command
 def check(flags: CheckFlags) -> Outcome:
     """Say whether a model will run on a runtime, without loading its weights."""
-    from edgebuild.workflow import check as workflow
-
-    result = workflow.check(
+    result = api.check(
         flags.model,
-        flags.cache,
         python=flags.python,
         target=flags.target,
         ort=flags.ort,
         ref=flags.ref,
         max_length=flags.max_length,
         fix=flags.fix,
+        cache=flags.cache,
     )
-    verdict = "It will not run." if has_errors(result.findings) else "Nothing rules it out."
     rows = [("model", str(result.model.path or flags.model)), *_rows(result.model, result.target.name)]
-    return Outcome(verdict, rows, result.findings)
+    verdict = "It will not run." if has_errors(result.findings) else "Nothing rules it out."
+    return Outcome(rows=rows, text=verdict, findings=result.findings)
 
 
-def _rows(report: "ModelReport", target: str) -> list[tuple[str, str]]:
-    def versions(needed: str, found: str | None) -> str:
-        return f"needs {needed or 'no particular version'}; " + (f"checked against {found}" if found else "none here")
-
+def _rows(report: "api.ModelReport", target: str) -> list[tuple[str, str]]:
     rows = [
-        ("onnxruntime", versions(report.needs_onnxruntime, report.onnxruntime)),
-        ("genai", versions(report.needs_genai, report.genai)),
+        ("onnxruntime", _versions(needed=report.needs_onnxruntime, found=report.onnxruntime)),
+        ("genai", _versions(needed=report.needs_genai, found=report.genai)),
     ]
     if report.weight_bytes and report.kv_bytes_per_token:
         cache = f"{human_size(report.kv_bytes_per_token * 1024)} of KV cache for each 1,024 tokens"
@@ -55,3 +47,8 @@ def _rows(report: "ModelReport", target: str) -> list[tuple[str, str]]:
     if report.max_length is not None:
         rows.append(("max_length", f"up to {report.max_length} on {target}"))
     return rows
+
+
+def _versions(*, needed: str, found: str | None) -> str:
+    checked = f"checked against {found}" if found else "none here"
+    return f"needs {needed or 'no particular version'}; {checked}"

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from edgebuild import events
+from edgebuild import api
 from edgebuild.cli.command import Outcome, command
 from edgebuild.cli.flags import Flags, flag
 from edgebuild.system.files import human_size
@@ -17,10 +17,8 @@ class CleanFlags(Flags):
 @command
 def clean(flags: CleanFlags) -> Outcome:
     """Show what the cache holds, and free it. Models, dist/ and all that `rollback` needs stay."""
-    from edgebuild.workflow import clean as workflow
-
-    areas = workflow.clean(flags.cache, free=not flags.show, models=flags.models)
-    events.publish("cache", areas)
+    areas = api.clean(show=flags.show, models=flags.models, cache=flags.cache)
     rows = [(area.name, human_size(area.bytes), "freed" if area.freed else "kept", area.holds) for area in areas]
-    freed, kept = (human_size(sum(area.bytes for area in areas if area.freed is which)) for which in (True, False))
-    return Outcome(f"{flags.cache.root}: {freed} freed, {kept} kept.", rows)
+    freed = sum(area.bytes for area in areas if area.freed)
+    kept = sum(area.bytes + area.other_bytes for area in areas) - freed
+    return Outcome(rows=rows, text=f"{flags.cache.root}: {human_size(freed)} freed, {human_size(kept)} kept.")

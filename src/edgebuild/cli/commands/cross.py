@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass
 
+from edgebuild import api
 from edgebuild.cli.command import Outcome, command
-from edgebuild.cli.commands.build import report_rows
+from edgebuild.cli.commands.build import build_rows
 from edgebuild.cli.flags import Flags
 from edgebuild.options import CrossOptions
 
@@ -16,7 +17,7 @@ class CrossFlags(CrossOptions, Flags):
 @command
 def cross(flags: CrossFlags) -> Outcome:
     """Build the wheels for a Jetson on this machine, in Docker, and test them under qemu."""
-    from edgebuild.workflow.cross import outside
-
-    rows = report_rows(outside.cross(flags, flags.cache, verbose=flags.verbose))
-    return Outcome(rows=[*rows, ("image", flags.image)] if flags.image else rows)
+    rows = build_rows(api.cross(flags, verbose=flags.verbose, cache=flags.cache))
+    if flags.image:
+        rows.append(("image", flags.image))
+    return Outcome(rows=rows)

@@ -1,16 +1,19 @@
 """`bundle` and `deploy`: all that a device needs, as one file or over SSH."""
 
+import shlex
 from dataclasses import dataclass
-from pathlib import Path
 
+from edgebuild import api
 from edgebuild.cli.command import Outcome, command
-from edgebuild.cli.flags import Flags, TargetFlags, flag
-from edgebuild.options import ContentOptions, DeployOptions
+from edgebuild.cli.devices import hosts_outcome, main_contents
+from edgebuild.cli.flags import Flags
+from edgebuild.options import BundleOptions, DeployOptions
+from edgebuild.system.files import human_size
 
 
 @dataclass(frozen=True, kw_only=True)
-class BundleFlags(ContentOptions, TargetFlags):
-    output: Path | None = flag("The file to write. Default: dist/<target>.bundle.", None)
+class BundleFlags(BundleOptions, Flags):
+    pass
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,19 +24,12 @@ class DeployFlags(DeployOptions, Flags):
 @command
 def bundle(flags: BundleFlags) -> Outcome:
     """Pack ORT, genai, the self-test and perhaps a model into one file that installs itself with no network."""
-    from edgebuild.cli.devices import main_packages
-    from edgebuild.system.files import human_size
-    from edgebuild.system.process import command_line
-    from edgebuild.workflow import bundle as workflow
-    from edgebuild.workflow.context import resolve_target
-
-    target = resolve_target(flags.target, flags.python, flags.cache)
-    path, manifest = workflow.bundle(target, flags, flags.output, flags.cache)
+    result = api.bundle(flags, cache=flags.cache)
     rows = [
-        ("bundle", f"{path} ({human_size(path.stat().st_size)})"),
-        ("for", f"{target.name}, Python {target.python}"),
-        ("holds", ", ".join(filter(None, [main_packages(manifest.packages), manifest.model]))),
-        ("on the device", command_line(["sh", path.name])),
+        ("bundle", f"{result.path} ({human_size(result.bytes)})"),
+        ("for", f"{result.target.name}, Python {result.target.python}"),
+        ("holds", main_contents(result.manifest.packages, result.manifest.model)),
+        ("on the device", shlex.join(["sh", result.path.name])),
     ]
     return Outcome(rows=rows)
 
@@ -41,7 +37,4 @@ def bundle(flags: BundleFlags) -> Outcome:
 @command
 def deploy(flags: DeployFlags) -> Outcome:
     """Install over SSH beside what a device runs, test it there, and switch over only if it passes."""
-    from edgebuild.cli.devices import hosts_outcome
-    from edgebuild.workflow import deploy as workflow
-
-    return hosts_outcome(workflow.deploy(flags, flags.cache))
+    return hosts_outcome(api.deploy(flags, cache=flags.cache))

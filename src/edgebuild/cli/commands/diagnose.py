@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from edgebuild import api
 from edgebuild.cli.command import Outcome, command
 from edgebuild.cli.flags import Flags, flag
 from edgebuild.findings import has_errors
@@ -16,11 +17,9 @@ class DiagnoseFlags(Flags):
 @command
 def diagnose(flags: DiagnoseFlags) -> Outcome:
     """Find the first cause of failure in a log, and its fix. Exits 3 if the log shows one."""
-    from edgebuild.diagnose.log import diagnose_log
-
-    findings = diagnose_log(flags.log)
+    findings = api.diagnose(flags.log)
+    if not findings:
+        return Outcome(text="The log shows no error.")
     if has_errors(findings):
         return Outcome(findings=findings)
-    return Outcome(
-        "The build succeeded in the end, after this:" if findings else "The log shows no error.", (), findings
-    )
+    return Outcome(text="The build succeeded in the end, after this:", findings=findings)

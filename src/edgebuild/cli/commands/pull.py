@@ -3,8 +3,10 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from edgebuild import api
 from edgebuild.cli.command import Outcome, command
 from edgebuild.cli.flags import TargetFlags, flag
+from edgebuild.system.files import human_size
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -18,22 +20,18 @@ class PullFlags(TargetFlags):
 @command
 def pull(flags: PullFlags) -> Outcome:
     """Download one variant of a model, resuming and verifying each file."""
-    from edgebuild.system.files import human_size
-    from edgebuild.workflow import pull as workflow
-
-    pulled = workflow.pull(
+    pulled = api.pull(
         flags.model,
-        flags.cache,
-        python=flags.python,
-        target=flags.target,
-        ref=flags.ref,
         variant=flags.variant,
         output=flags.output,
+        ref=flags.ref,
+        python=flags.python,
+        target=flags.target,
+        cache=flags.cache,
     )
-    return Outcome(
-        rows=[
-            ("model", f"{pulled.repository} at {pulled.commit[:10]}"),
-            ("variant", f"{pulled.variant} ({human_size(pulled.bytes)})"),
-            ("folder", str(pulled.path)),
-        ]
-    )
+    rows = [
+        ("model", f"{pulled.repository} at {pulled.commit[:10]}"),
+        ("variant", f"{pulled.variant} ({human_size(pulled.bytes)})"),
+        ("folder", str(pulled.path)),
+    ]
+    return Outcome(rows=rows)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from edgebuild import events
+from edgebuild import api, events
 from edgebuild.cli.command import Outcome, command
 from edgebuild.cli.commands.smoke import WorkerFlags
 from edgebuild.cli.flags import flag
@@ -20,17 +20,17 @@ class RunFlags(WorkerFlags):
 @command
 def run(flags: RunFlags) -> Outcome:
     """Answer prompts with a model. The answers go to standard output, and their timings to standard error."""
-    from edgebuild.workflow import run as workflow
-
-    for answer in workflow.run(
+    answers = api.run(
         flags.model,
         flags.prompt,
-        flags.cache,
         images=flags.image,
         max_new_tokens=flags.max_new_tokens,
         python=flags.python,
-        provider=flags.requested_provider,
+        provider=flags.provider,
         timeout=flags.timeout,
-    ):
-        events.say(f"{answer.provider.upper()}: {answer.figures}{'' if answer.complete else '; cut off at the limit'}")
+        cache=flags.cache,
+    )
+    for answer in answers:
+        ending = "" if answer.complete else "; cut off at the limit"
+        events.say(f"{answer.provider.upper()}: {answer.figures}{ending}")
     return Outcome()

@@ -1,17 +1,16 @@
 """`setup`: from a flashed device to an answering model."""
 
+import shlex
 import shutil
 import sys
+import sysconfig
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
-from edgebuild import events
+from edgebuild import api, events
 from edgebuild.cli.command import Outcome, command
+from edgebuild.cli.devices import main_contents
 from edgebuild.cli.flags import Flags
 from edgebuild.options import SetupOptions
-
-if TYPE_CHECKING:
-    from edgebuild.workflow.setup import Ready
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,26 +21,30 @@ class SetupFlags(SetupOptions, Flags):
 @command
 def setup(flags: SetupFlags) -> Outcome:
     """Take this machine to an answering model: system packages, an environment, ORT, genai and the model."""
-    from edgebuild.cli.devices import main_packages
-    from edgebuild.system.process import command_line
-    from edgebuild.workflow import setup as workflow
-
-    ready = workflow.setup(flags, flags.cache)
-    run = _run_command(ready)
-    events.publish("setup", {"venv": ready.venv, "packages": ready.packages, "changed": ready.changed, "run": run})
+    result = api.setup(flags, cache=flags.cache)
+    run = _run_command(result)
+    events.publish("setup", {"venv": result.venv, "packages": result.packages, "changed": result.changed, "run": run})
     rows = [
-        ("installed" if ready.changed else "kept", f"{main_packages(ready.packages)} in {ready.venv}"),
-        ("proven", f"on {ready.proof.provider.upper()}: {ready.proof.text}"),
-        ("speed", ready.proof.figures),
-        ("your scripts", command_line([".", ready.venv / "bin/activate"])),
-        ("try", command_line(run)),
+        ("installed" if result.changed else "kept", f"{main_contents(result.packages)} in {result.venv}"),
+        ("tested", f"on {result.proof.provider.upper()}: {result.proof.text}"),
+        ("speed", result.proof.figures),
+        ("your scripts", shlex.join([".", str(result.venv / "bin/activate")])),
+        ("try", shlex.join(run)),
     ]
     return Outcome(rows=rows)
 
 
-def _run_command(ready: "Ready") -> list[str]:
-    # After bootstrap.sh, edgebuild is not on PATH.
-    program = ["edgebuild"] if shutil.which("edgebuild") else [sys.executable, "-m", "edgebuild"]
-    picture = ["--image", str(ready.picture)] if ready.picture else []
-    prompt = "What is in this picture?" if ready.picture else "What is the capital of France?"
-    return [*program, "run", "--python", str(ready.venv), "--model", str(ready.model), *picture, "--prompt", prompt]
+def _run_command(result: "api.SetupResult") -> list[str]:
+    run = [*_own_command(), "run", "--python", str(result.venv), "--model", str(result.model)]
+    if result.picture:
+        return [*run, "--image", str(result.picture), "--prompt", "What is in this picture?"]
+    return [*run, "--prompt", "What is the capital of France?"]
+
+
+def _own_command() -> list[str]:
+    """After bootstrap.sh, edgebuild is not on PATH. `python -m` comes last, as it imports from the current folder."""
+    if shutil.which("edgebuild"):
+        return ["edgebuild"]
+    if script := shutil.which("edgebuild", path=sysconfig.get_path("scripts")):
+        return [script]
+    return [sys.executable, "-m", "edgebuild"]

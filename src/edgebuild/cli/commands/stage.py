@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from edgebuild import api
 from edgebuild.cli.command import Outcome, command
 from edgebuild.cli.flags import PythonFlags, flag
 
@@ -18,10 +19,12 @@ class StageFlags(PythonFlags):
 @command
 def stage(flags: StageFlags) -> Outcome:
     """Make an ORT home: ONNX Runtime's libraries in lib, and the matching headers in include."""
-    from edgebuild.workflow.stage import make_ort_home
-
-    home = flags.output.absolute()
-    runtime = make_ort_home(
-        home, flags.cache, python=flags.python, ort=flags.ort, headers=flags.ort_headers, force=flags.force
+    runtime = api.stage(
+        flags.output,
+        python=flags.python,
+        ort=flags.ort,
+        ort_headers=flags.ort_headers,
+        force=flags.force,
+        cache=flags.cache,
     )
-    return Outcome(f"{home} holds {runtime.name} {runtime.version}.")
+    return Outcome(text=f"{flags.output.absolute()} holds {runtime.name} {runtime.version}.")

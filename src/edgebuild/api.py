@@ -1,0 +1,451 @@
+"""edgebuild's Python API: one function for each task. All other modules are private.
+
+A function prints nothing. It returns a result or raises an `EdgebuildError`, and reports its progress and its warnings
+to the listener of `listening`. A keyword means the same as the task's flag of that name. Without a `cache`, the one of
+the command line is used. Each function loads its workflow when it is called, which keeps this module quick to import.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import pkgutil
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, TypeVar
+
+from edgebuild import errors, events
+from edgebuild import option_values as values
+from edgebuild.errors import (
+    CompileError,
+    DownloadError,
+    EdgebuildError,
+    InputError,
+    InstallError,
+    RefusalError,
+    SmokeError,
+)
+from edgebuild.events import Listener
+from edgebuild.findings import Finding, has_errors
+from edgebuild.option_values import StrPath
+from edgebuild.options import BuildOptions, BundleOptions, CrossOptions, DeployOptions, SetupOptions
+from edgebuild.system.cache import Cache
+
+# The types of the results are loaded with their workflows.
+if TYPE_CHECKING:
+    from edgebuild.device.hosts import HostReport
+    from edgebuild.inference.protocol import Answer
+    from edgebuild.model.compatibility import ModelReport
+    from edgebuild.model.obtain import PulledModel
+    from edgebuild.ort.runtime import Runtime
+    from edgebuild.plan.plan import Plan
+    from edgebuild.targets.target import Target
+    from edgebuild.workflow.audit import AuditedWheel, AuditResult
+    from edgebuild.workflow.build import Report as BuildResult
+    from edgebuild.workflow.bundle import BundleResult
+    from edgebuild.workflow.check import CheckResult
+    from edgebuild.workflow.clean import Area
+    from edgebuild.workflow.doctor import DoctorResult
+    from edgebuild.workflow.install import InstallResult
+    from edgebuild.workflow.rollback import RollbackResult
+    from edgebuild.workflow.setup import Ready as SetupResult
+else:
+    _RESULT_TYPES = {
+        "Answer": "edgebuild.inference.protocol:Answer",
+        "Area": "edgebuild.workflow.clean:Area",
+        "AuditResult": "edgebuild.workflow.audit:AuditResult",
+        "AuditedWheel": "edgebuild.workflow.audit:AuditedWheel",
+        "BuildResult": "edgebuild.workflow.build:Report",
+        "BundleResult": "edgebuild.workflow.bundle:BundleResult",
+        "CheckResult": "edgebuild.workflow.check:CheckResult",
+        "DoctorResult": "edgebuild.workflow.doctor:DoctorResult",
+        "HostReport": "edgebuild.device.hosts:HostReport",
+        "InstallResult": "edgebuild.workflow.install:InstallResult",
+        "ModelReport": "edgebuild.model.compatibility:ModelReport",
+        "Plan": "edgebuild.plan.plan:Plan",
+        "PulledModel": "edgebuild.model.obtain:PulledModel",
+        "RollbackResult": "edgebuild.workflow.rollback:RollbackResult",
+        "Runtime": "edgebuild.ort.runtime:Runtime",
+        "SetupResult": "edgebuild.workflow.setup:Ready",
+        "Target": "edgebuild.targets.target:Target",
+    }
+
+    def __getattr__(name):
+        if name not in _RESULT_TYPES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return pkgutil.resolve_name(_RESULT_TYPES[name])
+
+
+__all__ = [
+    "Answer",
+    "Area",
+    "AuditResult",
+    "AuditedWheel",
+    "BuildOptions",
+    "BuildResult",
+    "BundleOptions",
+    "BundleResult",
+    "Cache",
+    "CheckResult",
+    "CompileError",
+    "CrossOptions",
+    "DeployOptions",
+    "DoctorResult",
+    "DownloadError",
+    "EdgebuildError",
+    "Finding",
+    "HostReport",
+    "InputError",
+    "InstallError",
+    "InstallResult",
+    "Listener",
+    "ModelReport",
+    "Plan",
+    "PulledModel",
+    "Recorder",
+    "RefusalError",
+    "RollbackResult",
+    "Runtime",
+    "SetupOptions",
+    "SetupResult",
+    "SmokeError",
+    "Target",
+    "audit",
+    "build",
+    "bundle",
+    "check",
+    "clean",
+    "cross",
+    "demo",
+    "deploy",
+    "diagnose",
+    "doctor",
+    "fetch",
+    "has_errors",
+    "install",
+    "listening",
+    "plan",
+    "pull",
+    "rollback",
+    "run",
+    "setup",
+    "smoke",
+    "stage",
+]
+
+_Listener = TypeVar("_Listener", bound=Listener)
+
+
+class Recorder(Listener):
+    """A listener that keeps the warnings and notes in `findings`."""
+
+    def __init__(self) -> None:
+        self.findings: list[Finding] = []
+
+    def found(self, finding: Finding) -> None:
+        if finding not in self.findings:
+            self.findings.append(finding)
+
+
+@contextlib.contextmanager
+def listening(listener: _Listener) -> Iterator[_Listener]:
+    """Send the events of the calls that this thread makes in the block to `listener`."""
+    with events.listening(listener):
+        yield listener
+
+
+def doctor(
+    *,
+    python: StrPath | None = None,
+    target: StrPath | None = None,
+    root: StrPath | None = None,
+    host: str | None = None,
+    ssh_config: StrPath | None = None,
+    save: StrPath | None = None,
+    cache: Cache | None = None,
+) -> DoctorResult:
+    """Describe this machine, or a `target`, a `root` or a `host`. What it lacks is in the result's findings."""
+    from edgebuild.workflow.doctor import doctor
+
+    with _using(cache) as cache:
+        return doctor(
+            cache,
+            python=values.optional_text(python),
+            target=values.optional_text(target),
+            root=values.optional_path(root),
+            host=host,
+            ssh_config=values.optional_path(ssh_config),
+            save=values.optional_path(save),
+        )
+
+
+def plan(options: BuildOptions, *, save: StrPath | None = None, cache: Cache | None = None) -> Plan:
+    """What `build` would do, and why. Raises `RefusalError` if no versions fit together."""
+    from edgebuild.system import documents
+    from edgebuild.workflow.planning import preview
+
+    with _using(cache) as cache:
+        planned = preview(options, cache)
+        if save:
+            documents.save(values.absolute_path(save), planned)
+        return planned
+
+
+def fetch(options: BuildOptions, *, cache: Cache | None = None) -> Plan:
+    """Download all that `build` needs to run with the same options and an offline cache."""
+    from edgebuild.workflow.build import fetch
+
+    with _using(cache) as cache:
+        return fetch(options, cache)
+
+
+def build(options: BuildOptions, *, cache: Cache | None = None) -> BuildResult:
+    """Plan, compile, audit, install and smoke-test a recipe's wheel."""
+    from edgebuild.workflow.build import build
+
+    with _using(cache) as cache:
+        return build(options, cache)
+
+
+def cross(options: CrossOptions, *, verbose: bool = False, cache: Cache | None = None) -> BuildResult:
+    """Build a Jetson's wheels in Docker. With `verbose`, the listener also gets the container's whole log."""
+    from edgebuild.workflow.cross.outside import cross
+
+    with _using(cache) as cache:
+        return cross(options, cache, verbose=verbose)
+
+
+def demo(options: BuildOptions, *, cache: Cache | None = None) -> BuildResult:
+    """Build the canary against a real ONNX Runtime, and run it in a scratch environment."""
+    from edgebuild.workflow.demo import demo
+
+    with _using(cache) as cache:
+        return demo(options, cache)
+
+
+def stage(
+    output: StrPath,
+    *,
+    python: StrPath | None = None,
+    ort: StrPath | None = None,
+    ort_headers: StrPath | None = None,
+    force: bool = False,
+    cache: Cache | None = None,
+) -> Runtime:
+    """Put ONNX Runtime's libraries in `output`/lib, and the matching headers in `output`/include."""
+    from edgebuild.workflow.stage import make_ort_home
+
+    with _using(cache) as cache:
+        return make_ort_home(
+            values.absolute_path(output),
+            cache,
+            python=values.optional_text(python),
+            ort=values.optional_text(ort),
+            headers=values.optional_text(ort_headers),
+            force=force,
+        )
+
+
+def audit(
+    wheel: StrPath, *, target: StrPath | None = None, python: StrPath | None = None, cache: Cache | None = None
+) -> AuditResult:
+    """Check a wheel against a target, without running it. It will not work if a finding is an error."""
+    from edgebuild.workflow.audit import audit
+
+    with _using(cache) as cache:
+        return audit(
+            values.absolute_path(wheel), cache, target=values.optional_text(target), python=values.optional_text(python)
+        )
+
+
+def diagnose(log: StrPath) -> list[Finding]:
+    """The first cause of failure in the log of a build or a run, with its fix."""
+    from edgebuild.diagnose.log import diagnose_log
+
+    with errors.file_errors_as(InputError):
+        return diagnose_log(values.absolute_path(log))
+
+
+def check(
+    model: StrPath,
+    *,
+    python: StrPath | None = None,
+    target: StrPath | None = None,
+    ort: StrPath | None = None,
+    ref: str | None = None,
+    max_length: int | None = None,
+    fix: bool = False,
+    cache: Cache | None = None,
+) -> CheckResult:
+    """Check a model against a runtime, without loading its weights. It will not run if a finding is an error."""
+    from edgebuild.workflow.check import check
+
+    values.require_positive("--max-length", max_length)
+    with _using(cache) as cache:
+        return check(
+            os.fspath(model),
+            cache,
+            python=values.optional_text(python),
+            target=values.optional_text(target),
+            ort=values.optional_text(ort),
+            ref=ref,
+            max_length=max_length,
+            fix=fix,
+        )
+
+
+def pull(
+    model: str,
+    *,
+    variant: str | None = None,
+    output: StrPath | None = None,
+    ref: str | None = None,
+    python: StrPath | None = None,
+    target: StrPath | None = None,
+    cache: Cache | None = None,
+) -> PulledModel:
+    """Download one variant of a model, resuming and verifying each file."""
+    from edgebuild.workflow.pull import pull
+
+    with _using(cache) as cache:
+        return pull(
+            model,
+            cache,
+            python=values.optional_text(python),
+            target=values.optional_text(target),
+            ref=ref,
+            variant=variant,
+            output=values.optional_path(output),
+        )
+
+
+def smoke(
+    *,
+    python: StrPath | None = None,
+    model: StrPath | None = None,
+    provider: str | None = None,
+    timeout: float | None = None,
+    cache: Cache | None = None,
+) -> Answer:
+    """Run a model on the installed genai. Raises `SmokeError` for a wrong answer, or one from the wrong device."""
+    from edgebuild.workflow.smoke import smoke
+
+    values.require_positive("--timeout", timeout)
+    with _using(cache) as cache:
+        return smoke(
+            cache,
+            python=values.optional_text(python),
+            model=values.optional_text(model),
+            provider=values.parse_provider(provider),
+            timeout=timeout,
+        )
+
+
+def run(
+    model: StrPath,
+    prompts: str | Sequence[str],
+    *,
+    images: StrPath | Sequence[StrPath] = (),
+    max_new_tokens: int = 256,
+    python: StrPath | None = None,
+    provider: str | None = None,
+    timeout: float | None = None,
+    cache: Cache | None = None,
+) -> list[Answer]:
+    """One answer for each prompt. The listener's `streamed` gets their text while it is generated."""
+    from edgebuild.workflow.run import run
+
+    values.require_some("--prompt", prompts)
+    values.require_positive("--max-new-tokens", max_new_tokens)
+    values.require_positive("--timeout", timeout)
+    with _using(cache) as cache:
+        return run(
+            os.fspath(model),
+            values.texts(prompts),
+            cache,
+            images=values.paths(images),
+            max_new_tokens=max_new_tokens,
+            python=values.optional_text(python),
+            provider=values.parse_provider(provider),
+            timeout=timeout,
+        )
+
+
+def install(
+    wheels: StrPath | Sequence[StrPath],
+    *,
+    python: StrPath | None = None,
+    force: bool = False,
+    cache: Cache | None = None,
+) -> InstallResult:
+    """Audit wheels, and install them with their dependencies as one change that `rollback` can undo."""
+    from edgebuild.workflow.install import install
+
+    values.require_some("--wheel", wheels)
+    with _using(cache) as cache:
+        return install(values.paths(wheels), values.optional_text(python), cache, force=force)
+
+
+def rollback(
+    *,
+    python: StrPath | None = None,
+    venv: StrPath | None = None,
+    hosts: str | Sequence[str] = (),
+    ssh_config: StrPath | None = None,
+    cache: Cache | None = None,
+) -> RollbackResult:
+    """Undo edgebuild's last change to an environment, or to each of the `hosts`. A host's failure is not raised."""
+    from edgebuild.workflow.rollback import rollback
+
+    with _using(cache):
+        return rollback(
+            python=values.optional_text(python),
+            venv=values.optional_text(venv),
+            hosts=values.texts(hosts),
+            ssh_config=values.optional_path(ssh_config),
+        )
+
+
+def setup(options: SetupOptions, *, cache: Cache | None = None) -> SetupResult:
+    """Take this machine to an answering model. A command that needs root waits for the listener's `confirm`."""
+    from edgebuild.workflow.setup import setup
+
+    with _using(cache) as cache:
+        return setup(options, cache)
+
+
+def bundle(options: BundleOptions, *, cache: Cache | None = None) -> BundleResult:
+    """Pack wheels and perhaps a model into one file that installs itself with no network."""
+    from edgebuild.workflow.bundle import bundle
+
+    with _using(cache) as cache:
+        return bundle(options, cache)
+
+
+def deploy(options: DeployOptions, *, cache: Cache | None = None) -> list[HostReport]:
+    """Install a release on each device over SSH. A device's failure is in its report, and does not stop the others."""
+    from edgebuild.workflow.deploy import deploy
+
+    with _using(cache) as cache:
+        return deploy(options, cache)
+
+
+def clean(*, show: bool = False, models: bool = False, cache: Cache | None = None) -> list[Area]:
+    """Free what edgebuild made in the cache, or only `show` it. Raises `RefusalError` while another call uses it."""
+    from edgebuild.workflow.clean import clean
+
+    with errors.file_errors_as(InputError):
+        return clean(_absolute(cache), free=not show, models=models)
+
+
+@contextlib.contextmanager
+def _using(cache: Cache | None) -> Iterator[Cache]:
+    """Keeps `clean` away for the whole call, and turns the system's errors into edgebuild's."""
+    cache = _absolute(cache)
+    with errors.file_errors_as(InputError), cache.in_use():
+        yield cache
+
+
+def _absolute(cache: Cache | None) -> Cache:
+    if cache is None:
+        return Cache.default()
+    return Cache(values.absolute_path(cache.root), offline=cache.offline)
