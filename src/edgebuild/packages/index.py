@@ -115,8 +115,10 @@ class IndexClient:
             page = self._transport.page(address)
             return _parsed(page.content, page.address) if page else []
         if path.is_dir():
-            files = [child for child in sorted(path.iterdir()) if child.is_file()]
-            return [link for file in files for link in self._at(str(file))]
+            links = []
+            for file in filter(Path.is_file, sorted(path.iterdir())):
+                links += self._at(str(file))
+            return links
         if not path.is_file():
             return []
         if path.suffix in (".html", ".htm"):
@@ -124,9 +126,8 @@ class IndexClient:
         return [Link(path.as_uri())]
 
     def _require_secure(self, source: str) -> None:
-        if local_path(source) or not source.startswith("http:"):
-            return
-        if not _is_loopback(source) and not self._settings.trusts(source):
+        is_plain_http = local_path(source) is None and source.startswith("http:")
+        if is_plain_http and not _is_loopback(source) and not self._settings.trusts(source):
             raise DownloadError(
                 "download-refused",
                 f"{public_url(source)} is plain HTTP, and pip's trusted-host setting does not name it.",
@@ -157,12 +158,11 @@ def _is_loopback(address: str) -> bool:
 
 def _parsed(page: bytes, address: str) -> list[Link]:
     try:
-        links = read_links(page, address)
+        return read_links(page, address)
     except ValueError:
         raise DownloadError(
             "download-failed", f"{public_url(address)} is not a page of a package index.", "Check the address."
         ) from None
-    return links
 
 
 def _copy(source: Path, path: Path, sha256: str | None) -> None:
