@@ -15,9 +15,10 @@ from edgebuild.model.repairs import make_repairs
 from edgebuild.model.source import local_folder
 from edgebuild.model.survey import Survey
 from edgebuild.ort.operators import installed_operators
+from edgebuild.packages.environment import inspected_interpreter
 from edgebuild.system.cache import Cache
 from edgebuild.targets.file import load_target
-from edgebuild.targets.interpreter import Interpreter, find_interpreter
+from edgebuild.targets.interpreter import Interpreter
 from edgebuild.targets.probe import probe
 from edgebuild.targets.target import Target
 
@@ -47,7 +48,7 @@ def check(
         interpreter, machine = None, load_target(target)
         survey = inspect_folder(folder) if folder else None
     else:
-        interpreter = find_interpreter(python)
+        interpreter = inspected_interpreter(python)
         machine, survey = _probe_and_survey(interpreter, folder, cache)
     events.publish("target", machine)
 
