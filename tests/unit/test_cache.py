@@ -1,5 +1,6 @@
 """A cache that the user shares: what `clean` frees, what is overwritten, and what is remembered."""
 
+import hashlib
 import os
 import shutil
 import tarfile
@@ -92,6 +93,14 @@ def test_what_the_user_changed_in_an_entry_stays(first_cache):
     left = contents(first_cache)
     assert changes.items() <= left.items()
     assert "models/owner--tiny/cpu/model.onnx" not in left
+
+
+def test_a_downloaded_wheel_that_the_user_replaced_stays(cache):
+    for name, content in {"same": "made", "replaced": "mine"}.items():
+        cache.entry("wheels", f"index/{name}.whl").write_text(content)
+        cache.entry("wheels", f"index/{name}.sha256").write_text(hashlib.sha256(b"made").hexdigest())
+    clean(cache, free=True, models=False)
+    assert {path.name for path in cache.root.glob("wheels/*/*")} == {"replaced.whl", "replaced.sha256"}
 
 
 def test_clean_frees_what_was_claimed_or_left_by_a_kill(cache, tmp_path):

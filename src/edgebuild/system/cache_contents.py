@@ -29,7 +29,16 @@ def made_in(area: str, folder: Path, cache: Cache) -> list[Path]:
     for path in sealed:
         if not path.is_symlink() and trees.matches_seal(path, cache):
             found.update([path, cache_layout.seal_of(path)])
+    for path in [path for path in found if _differs_from_checksum(path, cache)]:
+        found -= {path, path.with_suffix(".sha256")}
     return sorted(path for path in found if found.isdisjoint(path.parents))
+
+
+def _differs_from_checksum(path: Path, cache: Cache) -> bool:
+    checksum = path.with_suffix(".sha256")
+    if path == checksum or not (path.is_file() and checksum.is_file()):
+        return False
+    return checksum.read_text(errors="replace") != cache.hashes([path])[0]
 
 
 def free(paths: Iterable[Path], folder: Path, cache: Cache) -> None:
