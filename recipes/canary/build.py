@@ -1,4 +1,4 @@
-"""The canary's driver. It takes the options of onnxruntime-genai's build.py that a recipe uses."""
+"""The canary's build script. It takes the options of onnxruntime-genai's build.py that a recipe uses."""
 
 import argparse
 import subprocess
@@ -42,7 +42,9 @@ def main() -> None:
         words = [f"-D{define}" for define in (*defines, *options.cmake_extra_defines)]
         run(options.cmake_path, "-G", options.cmake_generator, "-S", Path(__file__).parent, "-B", folder, *words)
     if options.build or both:
-        build = [options.cmake_path, "--build", folder, *(["--parallel"] if options.parallel else [])]
+        build = [options.cmake_path, "--build", folder]
+        if options.parallel:
+            build.append("--parallel")
         run(*build)
         if not options.skip_wheel:
             run(*build, "--target", "PyPackageBuild")

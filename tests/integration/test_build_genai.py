@@ -1,6 +1,7 @@
 """The genai recipe, from the planner to the self-test, on a project as strict as each release."""
 
 import json
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -15,10 +16,21 @@ from edgebuild.system.resources import shipped
 from tests.support import upstream
 from tests.support.builds import ORT, elf_member, member, ort_folder, ort_wheel, snapshot, wheel_only
 from tests.support.cli import edgebuild
-from tests.support.parts import call, full_cuda_home, make_venv, ort_headers, wheel
+from tests.support.parts import (
+    call,
+    cuda_home_with_cudnn,
+    full_cuda_home,
+    gxx_11,
+    make_venv,
+    ort_headers,
+    ort_prefix,
+    shared_venv,
+    wheel,
+)
 from tests.support.planning import request_for
 
 RECIPE = load_recipe(GENAI)
+GPU_ORT = "onnxruntime-gpu==1.32.0"  # for CUDA 13
 REPOSITORY = "microsoft/onnxruntime-genai"
 
 
@@ -39,7 +51,7 @@ def test_each_release_takes_its_arguments(release, tmp_path):
 
 
 @pytest.mark.parametrize(("release", "ort"), [("0.9.0", "1.20.1"), ("0.11.2", "1.22.0"), ("0.15.2", ORT)])
-def test_a_proven_release_is_a_unity_build_and_its_checkout_stays_unchanged(release, ort, tmp_path, supplied):
+def test_a_tested_release_is_a_unity_build_and_its_checkout_stays_unchanged(release, ort, tmp_path, supplied):
     project = upstream.generate(tmp_path / "my genai", release)
     before = snapshot(project, ignoring=())
     run = edgebuild("build", *wheel_only(ort), "--source", project, "--offline", *supplied)
@@ -67,20 +79,78 @@ def test_cuda_code_is_for_the_sm_alone_and_is_started_first(tmp_path, supplied):
     assert log.index("Building CUDA object") < log.index("Building CXX object")
 
 
-@pytest.mark.parametrize(("lost", "said"), [("lib64/libcufft.*", "-lcufft"), ("include/curand_kernel.h", "curand_k")])
-def test_the_canary_finds_a_missing_part_of_cuda_before_the_long_build(lost, said, tmp_path, supplied):
+def test_from_an_installed_gpu_wheel_to_a_tested_install(tmp_path, supplied):
+    python = make_venv(tmp_path / "venv", GPU_ORT, deps=False)
+    project = upstream.generate(tmp_path / "genai", "0.15.2", wheel("onnxruntime-genai==0.15.2"))
+    cuda = ("--cuda-home", full_cuda_home(), "--cuda-arch", "87")
+    headers = ("--ort-headers", ort_prefix("1.26.0") / "include")
+    run = edgebuild("build", "--source", project, "--python", python, *headers, *cuda, *supplied)
+    assert [(answer["text"], answer["provider"]) for answer in run.json["results"]] == [("mostly red", "cpu")]
+    assert len(list(tmp_path.glob("venv/lib/*/site-packages/onnxruntime_genai_cuda-0.15.2.dist-info"))) == 1
+
+
+def build_with_cuda(release, home, *flags, **options):
+    project = upstream.generate(Path("genai").absolute(), release)
+    ort = ("--python", shared_venv(GPU_ORT, deps=False), "--ort-headers", ort_headers("1.26.0"))
+    cuda = ("--cuda-home", home, "--cuda-arch", "87", "--no-install")
+    return edgebuild("build", "--source", project, *ort, *cuda, *flags, **options)
+
+
+def edited_recipe(old, new):
+    text = (shipped("recipes") / f"{GENAI}.toml").read_text()
+    assert old in text
+    Path("recipe.toml").write_text(text.replace(old, new))
+    return ("--recipe", "recipe.toml")
+
+
+@pytest.mark.parametrize(
+    ("release", "lost", "said"),
+    [
+        ("0.13.1", "lib64/libcufft.*", "-lcufft"),
+        ("0.13.1", "include/curand_kernel.h", "curand_kernel.h"),
+        ("0.4.0", "lib64/libcudnn.*", "-lcudnn"),
+    ],
+)
+def test_the_canary_finds_a_missing_part_of_cuda_before_the_long_build(release, lost, said, tmp_path, supplied):
     home = tmp_path / "cuda"
-    call("cp", "-al", full_cuda_home(), home)
+    call("cp", "-al", cuda_home_with_cudnn(), home)
     for file in home.glob(lost):
         file.unlink()
-    flags = ("--ort", ort_folder(), "--cuda-home", home, "--cuda-arch", "87", "--no-install")
-    project = upstream.generate(tmp_path / "genai", "0.13.1")
-    run = edgebuild("build", "--source", project, "--python", make_venv("venv"), *flags, *supplied, expect=5)
+    run = build_with_cuda(release, home, *supplied, expect=5)
     assert said in run.stderr
     assert "Staging onnxruntime-genai" not in run.stderr
 
 
-def test_from_a_wheel_and_github_to_a_proven_install_then_offline_and_back(tmp_path, github):
+def test_the_canary_includes_each_header_that_the_recipe_names(tmp_path, supplied):
+    headers = shutil.copytree(ort_headers(ORT), tmp_path / "headers")
+    with (headers / "onnxruntime_float16.h").open("a") as header:
+        header.write("#error not for this compiler\n")
+    flags = (*wheel_only()[:-1], headers, "--source", upstream.generate(tmp_path / "genai", "0.15.2"), *supplied)
+    run = edgebuild("build", *flags, expect=5)
+    assert "not for this compiler" in run.stderr
+    assert "Staging onnxruntime-genai" not in run.stderr
+
+    (headers / "onnxruntime_float16.h").unlink()
+    run = edgebuild("build", *flags, "--offline", expect=4)
+    assert "onnxruntime_float16.h" in run.finding("offline")["message"]
+    assert "Staging" not in run.stderr
+
+
+def test_0_4_0_links_with_another_gcc_as_nvccs_host_and_needs_cuda_on_import(supplied):
+    other_host = ("--define", f"CMAKE_CUDA_HOST_COMPILER={gxx_11()}")
+    run = build_with_cuda("0.4.0", cuda_home_with_cudnn(), *other_host, *supplied)
+    assert "libcudart.so.13" in elf_member(run.json["wheel"]["path"], "-linux-gnu.so").needed
+
+
+def test_with_lto_left_on_the_canary_fails_at_that_link(supplied):
+    other_host = ("--define", f"CMAKE_CUDA_HOST_COMPILER={gxx_11()}")
+    recipe = edited_recipe("CMAKE_INTERPROCEDURAL_OPTIMIZATION", "UNUSED")
+    run = build_with_cuda("0.6.0", full_cuda_home(), *other_host, *recipe, *supplied, expect=5)
+    assert "LTO version" in run.stderr
+    assert "Staging onnxruntime-genai" not in run.stderr
+
+
+def test_from_a_wheel_and_github_to_a_tested_install_then_offline_and_back(tmp_path, github):
     real = wheel("onnxruntime-genai==0.15.2")
     commit = github.publish(REPOSITORY, upstream.generate(tmp_path / "genai", "0.15.2", real), "v0.15.2")
     github.publish("microsoft/GSL", upstream.dependency(tmp_path / "gsl"))

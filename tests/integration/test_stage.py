@@ -10,11 +10,13 @@ from pathlib import Path
 
 import pytest
 
+from edgebuild.ort.stage import RECEIPT
 from tests.support.binaries import pack
 from tests.support.builds import ORT, ort_folder, ort_python, ort_wheel, snapshot
 from tests.support.cli import edgebuild
 from tests.support.github import HEADER_FOLDER
 from tests.support.parts import call, make_venv, need, ort_headers, python, shared_venv, wheel
+from tests.support.upstream import write_files
 
 HEADERS = ["onnxruntime_c_api.h", "onnxruntime_ep_c_api.h", "onnxruntime_float16.h"]
 WEB_PAGE = b"\n\n<!DOCTYPE html>\n<html><body>#define ORT_API_VERSION 24</body></html>"
@@ -90,6 +92,34 @@ def test_staging_again_replaces_only_onnxruntimes_files(tmp_path):
     assert Path("ort/lib/libonnxruntime.so").resolve().name == "libonnxruntime.so.1.22.0"
     assert not Path(f"ort/lib/libonnxruntime.so.{ORT}").exists()
     assert Path("ort/lib/mine.txt").exists()
+
+
+@pytest.mark.parametrize("name", ["include/onnxruntime_c_api.h", "lib/libonnxruntime.so"])
+@pytest.mark.parametrize("staged_before", [False, True])
+def test_a_file_that_the_user_made_or_changed_stops_staging_before_any_change(name, staged_before, tmp_path, headers):
+    if staged_before:
+        stage("--ort-headers", headers)
+        Path("ort", name).unlink()
+    write_files(tmp_path / "ort", {name: "mine"})
+    before = snapshot(tmp_path / "ort")
+    run = stage("--ort-headers", headers, expect=3)
+    assert name in run.finding("home-has-other-files")["message"]
+    assert snapshot(tmp_path / "ort") == before
+    Path("ort", name).rename("moved away")
+    stage("--ort-headers", headers)
+
+
+def test_a_home_without_a_list_of_its_files_is_completed_and_loses_nothing(tmp_path, headers):
+    """As 0b47cd1 left it."""
+    stage("--ort-headers", headers)
+    complete = snapshot(tmp_path / "ort", ignoring=(RECEIPT,))
+    Path("ort", RECEIPT).unlink()
+    Path("ort/include/onnxruntime_float16.h").unlink()
+    mine = ("include/onnxruntime_training_c_api.h", "lib/libonnxruntime_extensions.so", ".staging/notes")
+    write_files(tmp_path / "ort", dict.fromkeys(mine, "mine"))
+    stage("--ort-headers", headers)
+    assert complete.items() <= snapshot(tmp_path / "ort").items()
+    assert [Path("ort", name).read_text() for name in mine] == ["mine"] * 3
 
 
 @pytest.mark.parametrize("ref", [f"rel-{ORT}", f"v{ORT}"])

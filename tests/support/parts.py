@@ -131,6 +131,31 @@ def full_cuda_home():
     return kept("cuda-home", make)
 
 
+def cuda_home_with_cudnn():
+    """`full_cuda_home`, and the one file of cuDNN that genai 0.4.0 links."""
+
+    def make(folder):
+        shutil.copytree(full_cuda_home(), folder, symlinks=True, dirs_exist_ok=True, copy_function=_link_or_copy)
+        with zipfile.ZipFile(wheel("nvidia-cudnn-cu13==9.12.0.46")) as archive:
+            (folder / "lib64/libcudnn.so.9").write_bytes(archive.read("nvidia/cudnn/lib/libcudnn.so.9"))
+        (folder / "lib64/libcudnn.so").symlink_to("libcudnn.so.9")
+
+    return kept("cuda-home-with-cudnn", make)
+
+
+def gxx_11():
+    """Debian's g++ 11, unpacked and not installed, so that no other test finds it."""
+    packages = ("g++-11", "gcc-11", "cpp-11", "libgcc-11-dev", "libstdc++-11-dev")
+
+    def make(folder):
+        if subprocess.run([need("apt-get"), "download", *packages], cwd=folder, capture_output=True).returncode:
+            unavailable("g++-11 from apt")
+        for package in folder.glob("*.deb"):
+            call("dpkg-deb", "--extract", package, folder)
+
+    return kept("gxx-11", make) / "usr/bin/g++-11"
+
+
 def _link_or_copy(source, destination):
     try:
         os.link(source, destination)

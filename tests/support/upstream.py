@@ -9,6 +9,10 @@ from packaging.version import Version
 
 DATA = Path(__file__).parents[1] / "data"
 _OLDEST_API = {"0.11.3": 23, "0.9.1": 22, "0.5.0": 20, "0": 18}
+_HALF = """#pragma once
+#include "onnxruntime_float16.h"
+struct Half : onnxruntime_float16::Float16Impl<Half> {};
+"""
 _ALONE = "#if __INCLUDE_LEVEL__ > 0\n#error redefinition: this file cannot share a unity build\n#endif\n"
 
 
@@ -27,12 +31,19 @@ def generate(folder, version, real_genai=None):
         with zipfile.ZipFile(real_genai) as wheel:
             package = [name for name in wheel.namelist() if name.count("/") == 1 and "-info/" not in name]
             wheel.extractall(folder / "python", package)
+    if Version(version) < Version("0.5.0"):
+        # These releases load CUDA's libraries on import, through their Python module.
+        with (folder / "python/onnxruntime_genai/__init__.py").open("a") as package_code:
+            package_code.write("\nfrom onnxruntime_genai.compiled import stand_in\n")
     return folder
 
 
 def dependency(folder):
-    """What the project's CMake clones from GitHub as microsoft/GSL."""
-    return write_files(folder, {"include/gsl.h": "#pragma once\n"})
+    """What the project's CMake clones from GitHub as microsoft/GSL.
+
+    It stands for every dependency. Like onnxruntime-extensions, it includes an ORT header that nothing else leads to.
+    """
+    return write_files(folder, {"include/half.h": _HALF})
 
 
 def supplying_dependency(folder):

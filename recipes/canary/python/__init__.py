@@ -28,9 +28,9 @@ def on_gpu(values: list[float]) -> list[float]:
 
 def _installed_library() -> Path:
     package = importlib.util.find_spec("onnxruntime")
-    libraries = Path(package.origin).parent.glob("capi/libonnxruntime.so*") if package and package.origin else ()
-    for library in libraries:
-        return library
+    if package and package.origin:
+        for library in Path(package.origin).parent.glob("capi/libonnxruntime.so*"):
+            return library
     raise ImportError("Could not find the onnxruntime package with its libonnxruntime.so")
 
 

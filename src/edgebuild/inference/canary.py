@@ -1,6 +1,8 @@
 """Running the canary in the target's Python, and checking its sums."""
 
 import json
+import os
+from collections.abc import Sequence
 from pathlib import Path
 
 from edgebuild import events
@@ -8,7 +10,7 @@ from edgebuild.diagnose.log import known_causes
 from edgebuild.errors import SmokeError
 from edgebuild.findings import error
 from edgebuild.model.exports import Provider
-from edgebuild.system import process
+from edgebuild.system import documents, process
 from edgebuild.system.resources import guest_script
 from edgebuild.targets.interpreter import Interpreter
 
@@ -23,16 +25,25 @@ def check_canary(
     folder: Path | None = None,
     library: Path | None = None,
     has_onnxruntime: bool = True,
+    library_path: Sequence[str] = (),
 ) -> str:
-    """Returns what was proven. By default the canary and ORT's `library` are the installed ones."""
-    how = provider if has_onnxruntime or provider == "cuda" else "import"
-    values = [] if how == "import" else _VALUES
-    request = {"how": how, "values": values, "folder": folder and str(folder), "library": library and str(library)}
+    """Returns a sentence that says what was shown.
+
+    By default the canary's `folder` and ORT's `library` are the installed ones. The loader searches the folders of
+    `library_path` first.
+    """
+    only_import = provider != "cuda" and not has_onnxruntime
+    values = [] if only_import else _VALUES
+    request = {"how": "import" if only_import else provider, "values": values, "folder": folder, "library": library}
+    expected = [value * value + value for value in values]
     with events.step(f"Running the canary on {provider.upper()}"):
-        script = [interpreter.executable, str(guest_script("check_canary.py"))]
-        result = process.run(script, stdin=json.dumps(request).encode(), timeout=_SECONDS)
+        result = process.run(
+            [interpreter.executable, "-B", guest_script("check_canary.py")],
+            stdin=documents.encode_json(request),
+            env=_loader_variables(library_path),
+            timeout=_SECONDS,
+        )
         # The answer counts, not the exit status: ORT has been seen to crash at exit after a good run.
-        expected = [value * value + value for value in values]
         if json.dumps(expected) not in result.stdout.splitlines():
             wrong = error(
                 "canary-failed",
@@ -40,4 +51,13 @@ def check_canary(
                 "A real build would fail in the same way. `edgebuild doctor` describes the machine.",
             )
             raise SmokeError.of([*known_causes(result.stderr), wrong])
-    return f"x * x + x of {values} is {expected}" if values else "it loads"
+    return "it loads" if only_import else f"x * x + x of {values} is {expected}"
+
+
+def _loader_variables(first: Sequence[str]) -> dict[str, str]:
+    if not first:
+        return {}
+    folders = list(first)
+    if inherited := os.environ.get("LD_LIBRARY_PATH"):
+        folders.append(inherited)
+    return {"LD_LIBRARY_PATH": os.pathsep.join(folders)}

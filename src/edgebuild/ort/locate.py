@@ -1,6 +1,7 @@
 """Finding an ONNX Runtime: installed, or as a wheel, tarball, folder or bare version."""
 
 import re
+from collections.abc import Iterable
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -15,41 +16,57 @@ from edgebuild.targets.distributions import ORT_DISTRIBUTIONS, installed_distrib
 from edgebuild.targets.interpreter import Interpreter
 
 _LIBRARY_FOLDERS = ("", "lib", "lib64", "capi", "onnxruntime/capi", "*/lib", "*/lib64")
+_BARE_VERSION = re.compile(r"v?(\d{1,4}\.\d{1,4}(?:\.\d{1,4})?)", re.ASCII)
+_LIBRARY_VERSION = re.compile(r"(?:VERS_|\.so\.)(\d+\.\d+(?:\.\d+)?)")
 
 
 def find_runtime(ort: str | None, interpreter: Interpreter | None, cache: Cache) -> Runtime | None:
     """What `--ort` names; without it, the ORT that the interpreter has, if any."""
-    if ort is None:
-        return installed_runtime(interpreter, cache) if interpreter else None
+    if ort is not None:
+        return named_runtime(ort, cache)
+    return installed_runtime(interpreter, cache) if interpreter else None
+
+
+def named_runtime(ort: str | Path, cache: Cache) -> Runtime:
+    """The ORT in a wheel, a tarball or a folder, or the one that a bare version stands for."""
     path = Path(ort).absolute()
     if path.is_dir():
         return _from_folder(path, cache)
     if path.is_file():
         return cache.remember(["runtime", stamp(path)], Runtime, lambda: _from_archive(path, cache))
-    if re.fullmatch(r"v?\d{1,4}\.\d{1,4}(\.\d{1,4})?", ort, re.ASCII):
-        return Runtime(kind="version", name="onnxruntime-gpu", version=ort.removeprefix("v"))
+    if bare := _BARE_VERSION.fullmatch(str(ort)):
+        return Runtime(kind="version", name="onnxruntime-gpu", version=bare[1])
     raise InputError("ort-not-found", f"--ort {ort} does not exist.", "Give it a wheel, a tarball or a folder.")
 
 
 def installed_runtime(interpreter: Interpreter, cache: Cache) -> Runtime | None:
     installed = installed_distributions(interpreter, cache)
-    distribution = next((installed[name] for name in ORT_DISTRIBUTIONS if name in installed), None)
-    if not distribution:
-        return None
-    folder = Path(distribution.location, "onnxruntime", "capi")
-    return replace(_remembered(folder, cache), kind="installed", name=distribution.name, version=distribution.version)
+    for name in ORT_DISTRIBUTIONS:
+        if distribution := installed.get(name):
+            runtime = _remembered(Path(distribution.location, "onnxruntime", "capi"), cache)
+            return replace(runtime, kind="installed", name=distribution.name, version=distribution.version)
+    return None
 
 
 def library_files(folder: Path) -> list[Path]:
     """One name for each of ORT's libraries in a folder. Links and copies under shorter names are left out."""
     files = sorted(path for path in folder.glob("libonnx*") if LIBRARIES.fullmatch(path.name) and path.is_file())
-    return [path for path in files if not any(other.name.startswith(f"{path.name}.") for other in files)]
+
+    def has_longer_name(path: Path) -> bool:
+        return any(other.name.startswith(f"{path.name}.") for other in files)
+
+    return [path for path in files if not has_longer_name(path)]
 
 
 def _from_folder(top: Path, cache: Cache) -> Runtime:
-    folders = (path.parent for inner in _LIBRARY_FOLDERS for path in top.glob(str(Path(inner, f"{LIBRARY}*"))))
-    folder = next(folders, top)
-    return _with_library(_remembered(folder, cache), top)
+    return _with_library(_remembered(_library_folder(top), cache), top)
+
+
+def _library_folder(top: Path) -> Path:
+    for inner in _LIBRARY_FOLDERS:
+        for library in top.glob(str(Path(inner, f"{LIBRARY}*"))):
+            return library.parent
+    return top
 
 
 def _from_archive(path: Path, cache: Cache) -> Runtime:
@@ -84,28 +101,29 @@ def _remembered(folder: Path, cache: Cache) -> Runtime:
 
 
 def _read_libraries(folder: Path) -> Runtime:
-    from edgebuild.binary.elf import read_elf
+    from edgebuild.binary.elf import read_elf  # pyelftools is slow to import, and a remembered answer needs none
 
     files = library_files(folder)
-    core = [path for path in files if path.name.startswith(LIBRARY)]
-    if len(core) > 1:
+    cores = [path for path in files if path.name.startswith(LIBRARY)]
+    if len(cores) > 1:
         raise InputError(
             "ort-ambiguous",
-            f"{folder} holds several ONNX Runtime libraries: {', '.join(path.name for path in core)}.",
+            f"{folder} holds several ONNX Runtime libraries: {', '.join(path.name for path in cores)}.",
             "Uninstall onnxruntime and onnxruntime-gpu, then install only the one you want; or remove the others.",
         )
-    library = read_elf(core[0]) if core else None
-    names = " ".join([*library.defined_versions, core[0].name]) if library else ""
-    version = re.search(r"(?:VERS_|\.so\.)(\d+\.\d+(?:\.\d+)?)", names)
-    needed = " ".join(read_elf(folder / CUDA_PROVIDER).needed) if (folder / CUDA_PROVIDER).is_file() else ""
-    cuda, cudnn = (re.search(rf"lib(?:{name})\.so\.(\d+)", needed) for name in ("cudart|cublas|cublasLt", "cudnn"))
-    return Runtime(
-        kind="folder",
-        version=version[1] if version else "0",
-        path=str(folder),
-        libraries={path.name: sha256_of(path) for path in files},
-        library_version=version[1] if version else None,
-        arch=library.arch if library else None,
-        cuda=int(cuda[1]) if cuda else None,
-        cudnn=int(cudnn[1]) if cudnn else None,
-    )
+    hashes = {path.name: sha256_of(path) for path in files}
+    runtime = Runtime(kind="folder", version="0", path=str(folder), libraries=hashes)
+    if cores:
+        core = read_elf(cores[0])
+        runtime = replace(runtime, arch=core.arch)
+        if version := _LIBRARY_VERSION.search(" ".join([*core.defined_versions, cores[0].name])):
+            runtime = replace(runtime, version=version[1], library_version=version[1])
+    if (folder / CUDA_PROVIDER).is_file():
+        needed = read_elf(folder / CUDA_PROVIDER).needed
+        runtime = replace(runtime, cuda=_major_of("cudart|cublas|cublasLt", needed), cudnn=_major_of("cudnn", needed))
+    return runtime
+
+
+def _major_of(libraries: str, sonames: Iterable[str]) -> int | None:
+    found = re.search(rf"lib(?:{libraries})\.so\.(\d+)", " ".join(sonames))
+    return int(found[1]) if found else None

@@ -12,7 +12,9 @@ _SIGNS = ("compiled using NumPy 1", "_ARRAY_API not found")
 
 def numpy_findings(runtime: Runtime | None, numpy: str | None, interpreter: Interpreter, cache: Cache) -> list[Finding]:
     """A wheel's metadata does not say what it was compiled for, so the import is tried."""
-    if not (runtime and runtime.kind == "installed" and numpy and satisfies(numpy, ">=2")):
+    if runtime is None or runtime.kind != "installed":
+        return []
+    if numpy is None or satisfies(numpy, "<2"):
         return []
 
     def clashes() -> bool:

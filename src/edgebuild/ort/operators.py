@@ -7,9 +7,8 @@ import msgspec
 
 from edgebuild.system import process
 from edgebuild.system.cache import Cache, stamp
-from edgebuild.system.resources import guest_script
 from edgebuild.system.versions import release_numbers
-from edgebuild.targets.interpreter import Interpreter
+from edgebuild.targets.interpreter import Interpreter, run_guest
 
 # One line for each minor release, holding only the operators that it changed. tools/operator_table.py writes it.
 TABLE = Path(__file__).with_name("operators.jsonl")
@@ -37,9 +36,10 @@ class Operators(msgspec.Struct, frozen=True):
         return ".".join(self.version.split(".")[:2])
 
     def schema(self, operator: str, opset: int) -> Schema | None:
-        return next(
-            (schema for schema in reversed(self.schemas.get(operator, ())) if schema.since_opset <= opset), None
-        )
+        for schema in reversed(self.schemas.get(operator, ())):
+            if schema.since_opset <= opset:
+                return schema
+        return None
 
 
 @functools.cache
@@ -55,13 +55,17 @@ def known_operators() -> tuple[Operators, ...]:
 def tabled_operators(version: str) -> Operators | None:
     """The table's entry for a version's minor release, if it has one."""
     wanted = release_numbers(version)[:2]
-    found = next((known for known in known_operators() if release_numbers(known.version)[:2] == wanted), None)
-    return found and msgspec.structs.replace(found, version=version)
+    for known in known_operators():
+        if release_numbers(known.version)[:2] == wanted:
+            return msgspec.structs.replace(known, version=version)
+    return None
 
 
 def installed_operators(interpreter: Interpreter, cache: Cache) -> Operators | None:
     """Ask the installed ORT, whose version says little if it was built from a branch. None if it does not import."""
-    modules = [module for entry in interpreter.path for module in Path(entry).glob("onnxruntime/capi/*pybind11*.so")]
+    modules: list[Path] = []
+    for entry in interpreter.path:
+        modules += Path(entry).glob("onnxruntime/capi/*pybind11*.so")
     if not modules:
         return None
     question = ["operators", *map(stamp, modules)]
@@ -72,5 +76,6 @@ def installed_operators(interpreter: Interpreter, cache: Cache) -> Operators | N
 
 
 def ask_for_operators(python: process.Argument) -> Operators:
-    result = process.run([python, "-B", guest_script("describe_operators.py")], timeout=300)
-    return msgspec.json.decode(result.stdout.rstrip().rpartition("\n")[2], type=Operators)
+    result = run_guest(python, "describe_operators.py", timeout=300)
+    last_line = result.stdout.rstrip().rpartition("\n")[2]
+    return msgspec.json.decode(last_line, type=Operators)

@@ -41,9 +41,12 @@ class Runtime(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
 
     @property
     def has_cuda(self) -> bool:
-        return self.name == "onnxruntime-gpu" if self.kind == "version" else CUDA_PROVIDER in self.libraries
+        if self.kind == "version":
+            return self.name == "onnxruntime-gpu"
+        return CUDA_PROVIDER in self.libraries
 
     @property
     def api_version(self) -> int:
         """ORT_API_VERSION is the release's minor number."""
-        return (*release_numbers(self.library_version or self.version), 0)[1]
+        numbers = release_numbers(self.library_version or self.version)
+        return numbers[1] if len(numbers) > 1 else 0

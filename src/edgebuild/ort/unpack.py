@@ -26,7 +26,8 @@ def unpack(archive: Path, wanted: re.Pattern[str], folder: Path) -> None:
     if is_zip(archive):
         with open_wheel(archive) as wheel:
             for member in wheel.infolist():
-                if wanted.fullmatch(name := PurePosixPath(member.filename).name):
+                name = PurePosixPath(member.filename).name
+                if wanted.fullmatch(name):
                     _write(wheel.open(member), folder / name)
         return
     try:
@@ -42,12 +43,21 @@ def _unpack_tarball(archive: Path, tarball: tarfile.TarFile, wanted: re.Pattern[
         size += member.size
         if count > MEMBER_LIMIT or size > UNPACKED_LIMIT:
             raise _invalid(archive, f"It holds more than {MEMBER_LIMIT} files or {human_size(UNPACKED_LIMIT)}.")
-        path = PurePosixPath(member.name)
-        link = PurePosixPath(member.linkname)
-        if path.is_absolute() or ".." in path.parts or link.is_absolute() or link.parts.count("..") >= len(path.parts):
+        if _leads_out(member):
             raise _invalid(archive, f"Its member {member.name} leads out of its folder.")
-        if member.isfile() and wanted.fullmatch(path.name) and (content := tarball.extractfile(member)):
-            _write(content, folder / path.name)
+        name = PurePosixPath(member.name).name
+        if member.isfile() and wanted.fullmatch(name):
+            content = tarball.extractfile(member)
+            assert content is not None  # a regular file always has one
+            _write(content, folder / name)
+
+
+def _leads_out(member: tarfile.TarInfo) -> bool:
+    path = PurePosixPath(member.name)
+    if path.is_absolute() or ".." in path.parts:
+        return True
+    link = PurePosixPath(member.linkname)
+    return link.is_absolute() or link.parts.count("..") > len(path.parent.parts)
 
 
 def _write(content: IO[bytes], path: Path) -> None:

@@ -55,7 +55,9 @@ if options.update or every_phase:
     words = [f"-D{define}" for define in (*defines, *options.cmake_extra_defines)]
     subprocess.run([options.cmake_path, "-G", options.cmake_generator, "-S", TOP, "-B", folder, *words], check=True)
 if options.build or every_phase:
-    build = [options.cmake_path, "--build", folder, *["--parallel"] * options.parallel]
+    build = [options.cmake_path, "--build", folder]
+    if options.parallel:
+        build.append("--parallel")
     subprocess.run(build, check=True)
     if not options.skip_wheel:
         subprocess.run([*build, "--target", "PyPackageBuild"], check=True)

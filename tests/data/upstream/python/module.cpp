@@ -1,5 +1,12 @@
 #include <Python.h>
 
+#ifdef CALLS_CUDA
+#include <cuda_runtime.h>
+
+// So that importing the module loads libcudart.
+cudaError_t count_gpus(int* count) { return cudaGetDeviceCount(count); }
+#endif
+
 int api_version();
 
 static PyMethodDef methods[] = {

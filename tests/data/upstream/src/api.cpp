@@ -1,4 +1,4 @@
-#include <gsl.h>
+#include <half.h>
 #include <onnxruntime_c_api.h>
 
 #include "oldest_api.h"
