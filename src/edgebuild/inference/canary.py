@@ -36,9 +36,11 @@ def check_canary(
     values = [] if only_import else _VALUES
     request = {"how": "import" if only_import else provider, "values": values, "folder": folder, "library": library}
     expected = [value * value + value for value in values]
+    script = guest_script("check_canary.py")
     with events.step(f"Running the canary on {provider.upper()}"):
         result = process.run(
-            [interpreter.executable, "-B", guest_script("check_canary.py")],
+            [interpreter.executable, "-B", script],
+            cwd=script.parent,  # an empty entry in PYTHONPATH stands for the current folder
             stdin=documents.encode_json(request),
             env=_loader_variables(library_path),
             timeout=_SECONDS,
