@@ -16,7 +16,7 @@ USUAL_LOG_MB = 5
 _TIMED = """
 import atexit, collections, json, runpy, time
 from edgebuild import events
-from edgebuild.builder.driver import DriverCall
+from edgebuild.builder.backends.script import ScriptBackend
 
 spent, step = collections.Counter(), events.step
 
@@ -26,13 +26,14 @@ def noting(title):
     return step(title)
 
 def timed(phase):
-    def call(self):
-        started, result = time.perf_counter(), phase(self)
-        spent[self.workspace.spec.makes + " script"] += time.perf_counter() - started
+    def call(self, invocation):
+        started, result = time.perf_counter(), phase(self, invocation)
+        spent[invocation.workspace.spec.short_name + " script"] += time.perf_counter() - started
         return result
     return call
 
-events.step, DriverCall.configure, DriverCall.compile = noting, timed(DriverCall.configure), timed(DriverCall.compile)
+events.step = noting
+ScriptBackend.configure, ScriptBackend.compile = timed(ScriptBackend.configure), timed(ScriptBackend.compile)
 atexit.register(lambda: print(json.dumps(spent)))
 runpy.run_module("edgebuild", run_name="__main__")
 """

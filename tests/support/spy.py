@@ -84,4 +84,4 @@ def _portable(call, inherited, toolchain, own_python):
     for path in sorted(roles, key=lambda path: len(str(path)), reverse=True):
         text = text.replace(str(path), f"<{roles[path]}>")
     text = re.sub(r"toolchain-\w+", "toolchain-<hash>", text)
-    return json.loads(re.sub(r"<cache>/scratch/\w+", "<scratch>", text))
+    return json.loads(re.sub(r"<cache>/scratch/[\w.-]+", "<scratch>", text))

@@ -44,7 +44,7 @@ def test_onnxruntime_is_compiled_only_under_emulation(tmp_path):
     with pytest.raises(RefusalError, match="cannot be cross-compiled"):
         plan(tmp_path, target="orin-jp6.2")
     made = plan(tmp_path, target="orin-jp6.2", emulated=True)
-    assert [spec.makes for spec in made.products] == ["onnxruntime", "genai"]
+    assert [spec.short_name for spec in made.products] == ["onnxruntime", "genai"]
 
 
 def test_a_device_without_compilers_gets_those_of_its_jetpacks_image(tmp_path):

@@ -54,7 +54,7 @@ def test_a_flashed_jetpack_6_gets_its_compiler_cuda_and_cudnn():
         "nvidia-cudnn-dev",
         "git",
     ]
-    assert [spec.makes for spec in plan.products] == ["onnxruntime", "genai"]
+    assert [spec.short_name for spec in plan.products] == ["onnxruntime", "genai"]
 
 
 def test_cudnns_libraries_alone_do_not_serve_to_compile_onnxruntime():

@@ -19,9 +19,10 @@ SAMPLES = DATA / "formats"
 READERS = {
     "target-1.json": lambda path: load_target(str(path)),
     "target-2.json": lambda path: load_target(str(path)),
-    "recipe-1.toml": lambda path: load_recipe(str(path)),
+    "recipe-2.toml": lambda path: load_recipe(str(path)),
     "plan-1.json": lambda path: load_plan(path, BuildOptions()),
     "record-1.json": load_record,
+    "record-2.json": load_record,
 }
 
 
@@ -38,6 +39,7 @@ def holds(whole, part):
 def test_a_sample_opens_whole(name):
     path = SAMPLES / name
     stored = (msgspec.toml if path.suffix == ".toml" else msgspec.json).decode(path.read_bytes())
+    stored.pop("format", None)  # a migration raises it
     assert holds(json.loads(msgspec.json.encode(READERS[name](path))), stored)
 
 

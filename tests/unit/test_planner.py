@@ -73,7 +73,7 @@ def test_the_newest_genai_that_suits_is_taken(target, ort, genai):
     assert plan.genai == genai
     assert plan.pins == (("numpy<2",) if genai == "0.4.0" else ())
     assert all(decision.reason for decision in plan.decisions)
-    assert [spec.makes for spec in plan.specs] == ["canary", "genai"]
+    assert [spec.short_name for spec in plan.specs] == ["canary", "genai"]
 
 
 def test_an_older_genai_is_explained_by_what_the_next_one_needs():
@@ -140,7 +140,7 @@ def test_a_cuda_newer_than_jetpacks_comes_with_its_loader_path():
 def test_onnxruntime_is_published_else_from_an_accepted_index_else_compiled():
     assert make_plan(request_for("orin-jp7.2"))[0].downloads[0].requirement == "onnxruntime-gpu==1.32.0"
     plan, warnings = make_plan(request_for("orin-jp6.2"))
-    assert ([spec.makes for spec in plan.products], plan.downloads) == (["onnxruntime", "genai"], ())
+    assert ([spec.short_name for spec in plan.products], plan.downloads) == (["onnxruntime", "genai"], ())
     assert {finding.code for finding in warnings} == {"ort-recipe-unproven", "ort-index-available"}
     assert plan.jobs["onnxruntime"] < plan.jobs["onnxruntime-genai"]
     assert make_plan(request_for("orin-jp6.2", ort_index="jetson"))[0].downloads[0].index

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from edgebuild.builder.source import folder_of, lineage
 from edgebuild.builder.workspace import Workspace
-from edgebuild.plan.plan import BuildSpec, Source
+from edgebuild.plan.spec import BuildSpec, Source
 from edgebuild.system import trees
 from edgebuild.system.cache import Cache
 
@@ -29,14 +29,17 @@ def supply(workspace: Workspace, cache: Cache) -> dict[str, str]:
     The paths, and so the compiler cache's keys, are the same whether a dependency was downloaded or supplied.
     """
     spec = workspace.spec
-    folders = {path.name: path for path in _store(workspace, cache).glob("[!.]*/") if trees.intact(path, cache)}
+    kept = _store(workspace, cache).glob("[!.]*/")
+    folders = {path.name: path for path in kept if trees.intact(path, cache)}
     for name, other in spec.replace.items():
         if _define(name) not in spec.user_defines:
             folders[name] = folder_of(Source(repository=other.repository, commit=other.commit), cache)
-    places = {name: workspace.cmake_folder / "_deps" / f"{name}{_SUFFIX}" for name in folders}
-    for name, place in places.items():
-        trees.copy_tree(folders[name], place)
-    return {_define(name): str(place) for name, place in places.items()}
+    defines = {}
+    for name, folder in folders.items():
+        place = workspace.cmake_folder / "_deps" / f"{name}{_SUFFIX}"
+        trees.copy_tree(folder, place)
+        defines[_define(name)] = str(place)
+    return defines
 
 
 def keep(workspace: Workspace, cache: Cache) -> None:

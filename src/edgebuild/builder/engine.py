@@ -1,53 +1,28 @@
-"""One spec in, one wheel out. The canary, ORT and genai all go this way, natively and cross."""
+"""One spec in, one wheel out. Every package goes this way, natively and cross."""
 
 import contextlib
-import hashlib
 import importlib.metadata
 import shutil
 import time
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from msgspec import structs
-
 from edgebuild import __version__, events
-from edgebuild.binary.wheel import Wheel, read_wheel
-from edgebuild.builder import dependencies, source
+from edgebuild.binary.wheel import read_wheel
+from edgebuild.builder import source
 from edgebuild.builder.attempts import Attempts
-from edgebuild.builder.launchers import Launchers
-from edgebuild.builder.packaging_env import make_venv, packaging_wheels
-from edgebuild.builder.record import Record, load_record, record_path
+from edgebuild.builder.backends import backend_for
+from edgebuild.builder.build_env import BuildEnvironment
+from edgebuild.builder.inputs import Inputs, deciding_code
+from edgebuild.builder.invocation import Resources
+from edgebuild.builder.record import Record, load_record, store
 from edgebuild.builder.workspace import Workspace, workspaces_folder
 from edgebuild.errors import CompileError, InputError, file_errors_as
-from edgebuild.ort.header_text import Headers
-from edgebuild.ort.runtime import Runtime
-from edgebuild.ort.stage import fill_home, fill_home_with_headers
 from edgebuild.packages.wheelhouse import Wheelhouse
-from edgebuild.plan.plan import BuildSpec
-from edgebuild.system import documents, trees
-from edgebuild.system.cache import Cache, fingerprint
-from edgebuild.system.files import flush_to_disk, remove, replacing, sha256_of
+from edgebuild.system import trees
+from edgebuild.system.cache import Cache
+from edgebuild.system.files import remove, sha256_of
 from edgebuild.targets.interpreter import Interpreter
-
-
-@dataclass(frozen=True)
-class OrtInput:
-    """What a spec compiles against. There is no `runtime` until ORT itself is built."""
-
-    runtime: Runtime | None
-    headers: Headers
-
-    @property
-    def header_hashes(self) -> dict[str, str]:
-        return {name: hashlib.sha256(text.encode()).hexdigest() for name, text in self.headers.items()}
-
-    def stage(self, home: Path) -> None:
-        remove(home)
-        if self.runtime:
-            fill_home(home, self.runtime, self.headers, as_links=True)
-        else:
-            fill_home_with_headers(home, self.headers)
 
 
 @dataclass(frozen=True)
@@ -58,110 +33,91 @@ class Built:
 
 
 @dataclass(frozen=True)
+class _Staged:
+    workspace: Workspace
+    environment: BuildEnvironment
+    attempts: Attempts
+
+
+@dataclass(frozen=True)
 class Engine:
     interpreter: Interpreter
     wheelhouse: Wheelhouse
-    launchers: Launchers
     cache: Cache
 
-    def cached(self, spec: BuildSpec, ort: OrtInput) -> Built | None:
+    def cached(self, inputs: Inputs) -> Built | None:
         """The wheel of an earlier build from the same inputs, if it is still whole."""
-        return self._built_in(self._result_folder(self._pinned(spec), ort))
-
-    def resumable(self, spec: BuildSpec, ort: OrtInput) -> bool:
-        return (workspaces_folder(self.cache) / self._workspace_name(self._pinned(spec), ort)).exists()
-
-    @file_errors_as(CompileError)
-    def build(self, spec: BuildSpec, ort: OrtInput, jobs: int) -> Built:
-        """A rehearsal is always compiled anew: it is there to show what the machine can do today."""
-        spec = self._pinned(spec)
-        folder, name = self._result_folder(spec, ort), self._workspace_name(spec, ort)
-        with self.cache.lock(name):
-            if not spec.rehearses and (built := self._built_in(folder)):
-                return built
-            started = time.monotonic()
-            with self._attempts(spec, ort, jobs, name) as (attempts, resumed, tools):
-                wheel = read_wheel(attempts.make_wheel(resumed=resumed)).path
-                record = Record(
-                    edgebuild=__version__,
-                    key=folder.name,
-                    wheel=wheel.name,
-                    sha256=sha256_of(wheel),
-                    spec=spec,
-                    runtime=ort.runtime,
-                    headers=ort.header_hashes,
-                    tools=_tool_versions(tools),
-                    unity=attempts.unity,
-                    jobs=attempts.jobs,
-                    seconds=round(time.monotonic() - started, 1),
-                )
-                return Built(deliver(wheel, record, folder), record, cached=False)
-
-    @file_errors_as(CompileError)
-    def fetch(self, spec: BuildSpec, ort: OrtInput) -> None:
-        """Download all that `build` would. Only configuring shows what CMake downloads."""
-        spec = self._pinned(spec)
-        name = f"{self._workspace_name(spec, ort)}-fetch"
-        with self.cache.lock(name), self._attempts(spec, ort, 1, name) as (attempts, resumed, _):
-            attempts.configure(resumed=resumed)
-
-    @contextlib.contextmanager
-    def _attempts(
-        self, spec: BuildSpec, ort: OrtInput, jobs: int, name: str
-    ) -> Iterator[tuple[Attempts, bool, list[Wheel]]]:
-        """Lays out the workspace, and removes it unless a failure leaves something to carry on with."""
-        origin = source.folder_of(spec.source, self.cache)
-        tools = packaging_wheels(self.wheelhouse, spec.build_packages)
-        workspace = Workspace(workspaces_folder(self.cache) / name, spec)
-        if spec.rehearses:
-            remove(workspace.root)
-        logs = self.cache.folder("logs")
-        for old_log in logs.glob(f"{name}.*log"):
-            old_log.unlink()
-        with events.step(f"Staging {spec.title}"):
-            resumed = workspace.open()
-            trees.copy_tree(origin, workspace.source)
-            # Replaced only where it differs: a header with a new date would compile everything again.
-            ort.stage(workspace.root / "ort.new")
-            trees.move_tree(workspace.root / "ort.new", workspace.ort_home)
-            make_venv(workspace.venv, self.interpreter, tools)
-        yield Attempts(workspace, self.launchers, jobs, logs / f"{name}.log", self.cache), resumed, tools
-        shutil.rmtree(workspace.root, ignore_errors=True)
-
-    def _built_in(self, folder: Path) -> Built | None:
-        for path in folder.glob("*.build.json"):
+        for path in (self.cache.root / "built" / inputs.result_name).glob("*.build.json"):
             with contextlib.suppress(InputError, OSError):
                 record = load_record(path)
                 wheel = path.with_name(record.wheel)
-                if record.key == folder.name and self.cache.hashes([wheel]) == [record.sha256]:
+                if record.key == inputs.result_name and self.cache.hashes([wheel]) == [record.sha256]:
                     return Built(wheel, record, cached=True)
         return None
 
-    def _pinned(self, spec: BuildSpec) -> BuildSpec:
-        supplied = dependencies.supplied_by_user(spec, self.cache)
-        return structs.replace(spec, source=source.pinned(spec.source, self.cache), user_sources=supplied)
+    def resumable(self, inputs: Inputs) -> bool:
+        return (workspaces_folder(self.cache) / inputs.workspace_name).exists()
 
-    def _workspace_name(self, spec: BuildSpec, ort: OrtInput) -> str:
-        """The same after a source file is mended, so that the build carries on."""
-        unedited = structs.replace(spec.source, sha256=source.lineage(spec.source, self.cache))
-        return self._result_folder(structs.replace(spec, source=unedited), ort).name
+    @file_errors_as(CompileError)
+    def build(self, inputs: Inputs, resources: Resources) -> Built:
+        """A failure leaves the workspace, so that the next run carries on."""
+        with self.cache.lock(inputs.workspace_name):
+            # A canary build is there to show what the machine can do today.
+            if not inputs.spec.canary_for and (built := self.cached(inputs)):
+                return built
+            started = time.monotonic()
+            staged = self._stage(inputs, resources, inputs.workspace_name)
+            wheel = read_wheel(staged.attempts.make_wheel()).path
+            record = self._record(wheel, inputs, staged, seconds=time.monotonic() - started)
+            kept = store(wheel, record, self.cache.entry("built", inputs.result_name))
+            shutil.rmtree(staged.workspace.root, ignore_errors=True)
+            return Built(kept, record, cached=False)
 
-    def _result_folder(self, spec: BuildSpec, ort: OrtInput) -> Path:
-        """Named by the content of every input. Where the source or ORT was found does not count."""
-        content = structs.replace(spec, source=structs.replace(spec.source, folder="", ref="", repository=""))
-        key = fingerprint([content, ort.runtime and ort.runtime.libraries, ort.header_hashes])
-        return self.cache.root / "built" / f"{spec.name}-{spec.version}-{key}"
+    @file_errors_as(CompileError)
+    def fetch(self, inputs: Inputs) -> None:
+        """Download all that `build` would. Only configuring shows what CMake and the backend need."""
+        name = f"{inputs.workspace_name}-fetch"
+        with self.cache.lock(name):
+            staged = self._stage(inputs, Resources(jobs=1, memory_mb=inputs.spec.memory_per_job_mb), name)
+            staged.attempts.configure()
+            shutil.rmtree(staged.workspace.root, ignore_errors=True)
 
+    def _stage(self, inputs: Inputs, resources: Resources, name: str) -> _Staged:
+        spec, against = inputs.spec, inputs.dependencies
+        origin = source.obtain(spec.source, self.wheelhouse)
+        self.cache.entry("builds", name)
+        workspace = Workspace(workspaces_folder(self.cache) / name, spec)
+        if spec.canary_for:
+            remove(workspace.root)
+        with events.step(f"Staging {spec.title}"):
+            resumed = workspace.open(deciding_code())
+            trees.copy_tree(origin, workspace.source)
+            if against.ort:
+                against.ort.stage(workspace.ort_home)
+            environment = BuildEnvironment(workspace.venv, self.interpreter, self.wheelhouse, against.wheels)
+            backend = backend_for(workspace, environment)
+            environment.require([*backend.requirements, *spec.build_packages])
+        attempts = Attempts(workspace, backend, resources, self.cache, log=self._new_log(name), resumed=resumed)
+        return _Staged(workspace, environment, attempts)
 
-def deliver(wheel: Path, record: Record, folder: Path) -> Path:
-    """Put a wheel and its record into a folder; each appears whole."""
-    with replacing(folder / wheel.name) as draft:
-        shutil.copyfile(wheel, draft)
-    documents.save(record_path(folder / wheel.name), record)
-    flush_to_disk(folder)
-    return folder / wheel.name
+    def _new_log(self, name: str) -> Path:
+        for old_log in self.cache.folder("logs").glob(f"{name}.*log"):
+            self.cache.entry("logs", old_log.name).unlink()
+        return self.cache.entry("logs", f"{name}.log")
 
-
-def _tool_versions(downloaded: list[Wheel]) -> dict[str, str]:
-    own = {name: importlib.metadata.version(name) for name in ("cmake", "ninja", "pip", "setuptools")}
-    return own | {wheel.name: wheel.version for wheel in downloaded}
+    def _record(self, wheel: Path, inputs: Inputs, staged: _Staged, *, seconds: float) -> Record:
+        own_tools = {name: importlib.metadata.version(name) for name in ("cmake", "ninja")}
+        return Record(
+            edgebuild=__version__,
+            key=inputs.result_name,
+            wheel=wheel.name,
+            sha256=sha256_of(wheel),
+            spec=inputs.spec,
+            runtime=inputs.dependencies.runtime,
+            headers=inputs.dependencies.header_hashes(),
+            dependencies=inputs.dependencies.wheel_hashes(self.cache),
+            tools=own_tools | staged.environment.versions,
+            unity=staged.attempts.unity,
+            jobs=staged.attempts.jobs,
+            seconds=round(seconds, 1),
+        )

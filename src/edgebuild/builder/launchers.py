@@ -24,7 +24,13 @@ class Launchers:
 
     def variables(self, workspace: Path) -> dict[str, str]:
         # Relative paths let one spec or machine hit what another has compiled. A cross toolchain lies beside it.
-        return {"CCACHE_BASEDIR": str(workspace.parent), "CCACHE_NOHASHDIR": "1", **self.environment}
+        variables = {"CCACHE_BASEDIR": str(workspace.parent), "CCACHE_NOHASHDIR": "1", **self.environment}
+        # ccache expands variables in its settings, once, and has no escape before 4.8.
+        for name, value in self.environment.items():
+            if name.startswith("CCACHE_") and "$" in value:
+                variables[name] = value.replace("$", "${EDGEBUILD_DOLLAR}")
+                variables["EDGEBUILD_DOLLAR"] = "$"
+        return variables
 
 
 def local_ccache(version: str | None, cache: Cache) -> Launchers:
@@ -32,7 +38,8 @@ def local_ccache(version: str | None, cache: Cache) -> Launchers:
     if not (program and version):
         return Launchers()
     languages = LANGUAGES if major(version) >= 4 else ("C", "CXX")
-    folder = os.environ.get("CCACHE_DIR") or str(cache.compiler_cache())
     # The depend mode spares each miss a second run of the preprocessor. A compiler's date differs between machines.
-    settings = {"CCACHE_DIR": folder, "CCACHE_DEPEND": "1", "CCACHE_COMPILERCHECK": "content"}
+    settings = {"CCACHE_DEPEND": "1", "CCACHE_COMPILERCHECK": "content"}
+    if not os.environ.get("CCACHE_DIR"):
+        settings["CCACHE_DIR"] = str(cache.compiler_cache())
     return Launchers(dict.fromkeys(languages, (program,)), settings)

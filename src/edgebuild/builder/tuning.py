@@ -1,6 +1,14 @@
 """CMake code that speeds a project up from outside, with no change to its source."""
 
+from pathlib import Path
+
+from edgebuild.builder.workspace import Workspace
+from edgebuild.errors import InputError
+from edgebuild.plan.spec import BuildSpec
 from edgebuild.recipe.format import Unity
+from edgebuild.system import trees
+from edgebuild.system.files import write_atomically
+from edgebuild.system.resources import shipped
 
 # Ninja starts the longest chain of commands first. This many empty steps outdo any real chain.
 _CHAIN_LENGTH = 12
@@ -14,12 +22,33 @@ def cmake_string(text: str) -> str:
     return f"[{equals}[{text}]{equals}]"
 
 
-def tuning_script(unity: Unity | None, start_first: str) -> str:
-    """For CMAKE_PROJECT_<name>_INCLUDE. The call is deferred to the end, when the project's targets exist."""
-    body = [*(_unity(unity) if unity else []), *(_start_first(start_first) if start_first else [])]
-    return "\n".join(
-        ["function(edgebuild_tune)", *body, "endfunction()", "cmake_language(DEFER CALL edgebuild_tune)\n"]
-    )
+def write_tuning(workspace: Workspace, *, unity: bool) -> Path:
+    """A file for the project to include. Without `unity`, it asks for the plain build."""
+    spec = workspace.spec
+    lines = []
+    if include := cmake_include_of(spec):
+        copy = workspace.root / "cmake" / include.name
+        trees.copy_tree(include.parent, copy.parent)
+        lines += [f"set(EDGEBUILD_UNITY {'ON' if unity else 'OFF'})", f"include({cmake_string(str(copy))})"]
+    lines.append("function(edgebuild_tune)")
+    if unity and spec.unity:
+        lines += _unity(spec.unity)
+    if spec.start_first:
+        lines += _start_first(spec.start_first)
+    # The call is deferred to the end, when the project's targets exist.
+    lines += ["endfunction()", "cmake_language(DEFER CALL edgebuild_tune)\n"]
+    script = workspace.root / "tuning.cmake"
+    write_atomically(script, "\n".join(lines))
+    return script
+
+
+def cmake_include_of(spec: BuildSpec) -> Path | None:
+    if not spec.cmake_include:
+        return None
+    path = shipped("recipes") / spec.cmake_include
+    if not path.is_file():
+        raise InputError("source-invalid", f"The recipe's cmake_include {path} is missing.", "Check the path.")
+    return path
 
 
 def _unity(unity: Unity) -> list[str]:

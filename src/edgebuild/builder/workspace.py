@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from edgebuild.errors import InputError
-from edgebuild.plan.plan import BuildSpec
+from edgebuild.plan.spec import BuildSpec
 from edgebuild.system.cache import Cache, fingerprint
-from edgebuild.system.files import remove, write_atomically
+from edgebuild.system.files import write_atomically
 
 _PLAIN_PATH = re.compile(r"[\w./+@-]+")
 _BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
@@ -21,8 +21,9 @@ def workspaces_folder(cache: Cache) -> Path:
     if _PLAIN_PATH.fullmatch(str(cache.root.resolve())):
         return cache.root.resolve() / "builds"
     temporary = os.environ.get("TMPDIR", "")
-    base = Path(temporary if _PLAIN_PATH.fullmatch(temporary) else "/var/tmp")
-    folder = base / f"edgebuild-{os.getuid()}-{fingerprint(cache.root)}"
+    if not _PLAIN_PATH.fullmatch(temporary):
+        temporary = "/var/tmp"
+    folder = Path(temporary) / f"edgebuild-{os.getuid()}-{fingerprint(cache.root)}"
     if folder.is_symlink() or (folder.exists() and folder.stat().st_uid != os.getuid()):
         raise InputError("file-system", f"{folder} is not yours.", "Remove it, or set TMPDIR to another folder.")
     return folder
@@ -46,42 +47,59 @@ class Workspace:
         return self.root / "venv"
 
     @property
+    def python(self) -> Path:
+        return self.venv / "bin" / "python"
+
+    @property
+    def temporary(self) -> Path:
+        return self.root / "tmp"
+
+    @property
     def build(self) -> Path:
         return self.root / "build"
 
     @property
     def cmake_folder(self) -> Path:
-        return self.build / self.spec.driver.cmake_folder
+        script = self.spec.build_script
+        return self.build / script.cmake_folder if script else self.build
 
-    def open(self) -> bool:
-        """Make the folder fit to build in. Returns whether it holds earlier work."""
+    def open(self, code: str) -> bool:
+        """Make the folder fit to build in. Returns whether it holds earlier work.
+
+        `code` names the version of edgebuild's code that starts the build.
+        """
         resumed = self.cmake_folder.exists()
         self.root.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        self.root.mkdir(exist_ok=True)
-        boot, noted = _BOOT_ID.read_bytes() if _BOOT_ID.exists() else b"", self.root / "boot-id"
+        self.temporary.mkdir(parents=True, exist_ok=True)
+        boot = _BOOT_ID.read_bytes() if _BOOT_ID.exists() else b""
         if resumed:
-            self._drop_doubtful_outputs(rebooted=not noted.exists() or noted.read_bytes() != boot)
-        write_atomically(noted, boot)
+            self._drop_doubtful_outputs(rebooted=self._noted("boot-id") != boot)
+        if self._noted("code") != code.encode():
+            self.forget_cmake_settings()
+        write_atomically(self.root / "boot-id", boot)
+        write_atomically(self.root / "code", code)
         return resumed
 
-    def wheels(self) -> list[Path]:
-        return sorted(self.cmake_folder.glob(self.spec.driver.wheel))
+    def forget_cmake_settings(self) -> None:
+        """CMake remembers each definition and each failed search. What was compiled stays."""
+        (self.cmake_folder / "CMakeCache.txt").unlink(missing_ok=True)
 
-    def drop_packaging(self) -> None:
-        """setuptools trips over the half of an earlier run, and ships its stale files."""
-        for path in (*self.wheels(), *(self.cmake_folder / name for name in self.spec.driver.stale)):
-            remove(path)
+    def _noted(self, name: str) -> bytes | None:
+        path = self.root / name
+        return path.read_bytes() if path.exists() else None
 
     def _drop_doubtful_outputs(self, *, rebooted: bool) -> None:
         """After a power cut the last files written can be empty or cut, yet look up to date to Ninja.
 
         Libraries are always linked anew: genai copies them into its wheel only when it links its Python module.
         """
-        outputs = {
-            path: path.lstat() for pattern in ("*.o", "*.a", "*.so") for path in self.cmake_folder.rglob(pattern)
-        }
+        outputs = {}
+        for path in self.cmake_folder.rglob("*"):
+            if path.suffix in (".o", ".a", ".so") and not path.is_dir():
+                outputs[path] = path.lstat()
         latest = max((status.st_mtime for status in outputs.values()), default=0)
         for path, status in outputs.items():
-            unflushed = not status.st_size or (rebooted and status.st_mtime > latest - _UNFLUSHED_SECONDS)
-            if not path.is_dir() and (unflushed or (path.suffix == ".so" and "_deps" not in path.parts)):
+            may_be_cut = rebooted and status.st_mtime > latest - _UNFLUSHED_SECONDS
+            is_own_library = path.suffix == ".so" and "_deps" not in path.parts
+            if status.st_size == 0 or may_be_cut or is_own_library:
                 path.unlink()

@@ -24,7 +24,7 @@ def cautions(request: Request, stack: Stack, plan: Plan) -> Iterator[Finding]:
             "It is taken to need what the nearest release needs, and its own --help decides on the arguments.",
             "If the build fails, try a release from docs/compatibility.md.",
         )
-    if not request.wants_cuda and not request.cpu:
+    if not request.wants_cuda and not request.cpu and request.recipe.uses_cuda:
         yield warning("cpu-build", "No GPU was found, so this is for the CPU.", "For CUDA, give --cuda-arch.")
     if request.runtime and request.installs and not (request.running_ort and request.running_ort.has_library):
         yield warning(
@@ -63,7 +63,7 @@ def _compiling_onnxruntime(request: Request, stack: Stack) -> Iterator[Finding]:
         "If you have a wheel for this machine, give it with --ort.",
     )
     for wheel in suitable_orts(request, stack.toolkit):
-        if wheel.index and not request.ort_index and request.recipe.makes == "genai":
+        if wheel.index and not request.ort_index and request.recipe.short_name == "genai":
             yield note(
                 "ort-index-available",
                 f"{wheel.index} has had {wheel.name} {wheel.version} for this machine. It is a third party's index.",

@@ -6,8 +6,9 @@ from collections.abc import Iterator
 from edgebuild.plan.compilers import cxx_range, nvcc_range
 from edgebuild.plan.jobs import usable_memory_mb
 from edgebuild.plan.obstacles import genai_obstacles, ort_recipe
-from edgebuild.plan.plan import BuildSpec, Decision, Plan
+from edgebuild.plan.plan import Decision, Plan
 from edgebuild.plan.request import Request
+from edgebuild.plan.spec import BuildSpec
 from edgebuild.plan.stacks import Stack
 from edgebuild.recipe.format import Evidence, Release
 from edgebuild.recipe.published import Published
@@ -21,7 +22,8 @@ def explain(request: Request, stack: Stack, plan: Plan) -> Iterator[Decision]:
     facts: Evidence = "probed" if request.builder.free_memory_mb is not None else "reported"
     if stack.genai:
         yield _genai(request, stack, stack.genai)
-    yield _onnxruntime(request, stack)
+    if plan.onnxruntime:
+        yield _onnxruntime(request, stack)
     if stack.toolkit:
         sms = ", ".join(map(str, request.wanted_sms))
         why = "--cuda-home" if request.toolkit else "the first toolkit that suits"
@@ -53,7 +55,7 @@ def _genai(request: Request, stack: Stack, chosen: Published | Release) -> Decis
         reason = f"the newest that suits: {obstacle.message.splitlines()[0].rstrip('.')}"
     else:
         reason = "the newest release, and it suits this ORT, CUDA, compiler and Python"
-    return _decision(request.recipe.makes, chosen.version, reason, chosen.evidence)
+    return _decision(request.recipe.short_name, chosen.version, reason, chosen.evidence)
 
 
 def _newer_than(request: Request, release: Release) -> list[Release]:
@@ -66,7 +68,9 @@ def _onnxruntime(request: Request, stack: Stack) -> Decision:
     if isinstance(ort, Published):
         return _decision("onnxruntime", ort.version, "a published wheel suits; audited once downloaded", ort.evidence)
     if isinstance(ort, Release):
-        why = "--recipe" if request.recipe.makes == "onnxruntime" else "no published wheel suits, so it is compiled"
+        why = (
+            "--recipe" if request.recipe.short_name == "onnxruntime" else "no published wheel suits, so it is compiled"
+        )
         return _decision("onnxruntime", ort.version, why, ort.evidence)
     if ort.kind == "version":
         return _decision("onnxruntime", ort.version, "taken to be a wheel that suits the target", "inferred")
@@ -74,7 +78,7 @@ def _onnxruntime(request: Request, stack: Stack) -> Decision:
 
 
 def _compiling(request: Request, plan: Plan, spec: BuildSpec, facts: Evidence) -> Iterator[Decision]:
-    recipe = ort_recipe(request) if spec.makes == "onnxruntime" else request.recipe
+    recipe = ort_recipe(request) if spec.short_name == "onnxruntime" else request.recipe
     tools, source = spec.toolchain, spec.source
     requirements = recipe.requirements_for(spec.version, tools.toolkit.version if tools.toolkit else None)
     release = recipe.find_release(spec.version)
@@ -83,7 +87,7 @@ def _compiling(request: Request, plan: Plan, spec: BuildSpec, facts: Evidence) -
         yield _decision(
             "download", source.repository, f"at {source.commit or source.ref}, and what CMake fetches", "read"
         )
-    how = [recipe.duration, "unity build" if spec.unity else "", "after the canary" if plan.rehearsal_of(spec) else ""]
+    how = [recipe.duration, "unity build" if spec.unity else "", "after the canary" if plan.canary_of(spec) else ""]
     yield _decision("compile", spec.title, "; ".join(filter(None, how)), evidence)
     yield _decision("  C++", f"GCC {tools.gcc.version}", f"{tools.gcc.cxx}; needs {cxx_range(requirements)}", "read")
     if tools.toolkit and tools.nvcc_gcc:

@@ -56,13 +56,13 @@ def foundation_obstacles(request: Request, stack: Stack) -> Iterator[Finding]:
 
 
 def genai_obstacles(request: Request, stack: Stack) -> Iterator[Finding]:
-    if stack.genai and request.recipe.makes == "genai":
+    if stack.genai and request.recipe.short_name == "genai":
         yield from _model(request, "genai", stack.genai.version)
     if not isinstance(stack.genai, Release):
         return
     recipe, version = request.recipe, stack.genai.version
     yield from _compiling(request, recipe, stack.genai, stack.toolkit)
-    floors = [rule.onnxruntime for rule in recipe.requirements_for(version, None)]
+    floors = [recipe.version_range(version, "onnxruntime")]
     if unmet := _unmet(stack.ort.version, floors):
         message = f"{recipe.name} {version} needs ONNX Runtime {unmet}, not {stack.ort.version}."
         yield error("ort-too-old", message, _NEW_ORT)
@@ -79,7 +79,7 @@ def genai_obstacles(request: Request, stack: Stack) -> Iterator[Finding]:
 
 
 def ort_recipe(request: Request) -> Recipe:
-    return request.recipe if request.recipe.makes == "onnxruntime" else request.ort_recipe
+    return request.recipe if request.recipe.short_name == "onnxruntime" else request.ort_recipe
 
 
 def _machine(request: Request, toolkit: Toolkit | None) -> Iterator[Finding]:
@@ -125,7 +125,7 @@ def _own_runtime(request: Request, runtime: Runtime, toolkit: Toolkit | None) ->
         yield from (structs.replace(fault, fix=_NEW_ORT) for fault in request.runtime_faults)
     if running and running is request.installed and (rivals := rival_orts(request.builder.packages, request.python)):
         yield rivals
-    if not (running and request.wants_cuda and request.recipe.makes == "genai"):
+    if not (running and request.wants_cuda and request.recipe.short_name == "genai"):
         return
     name = f"{'The installed ' * (running is request.installed)}{running.name} {running.version}"
     if not running.has_cuda:

@@ -11,7 +11,7 @@ from edgebuild.plan.decisions import explain
 from edgebuild.plan.jobs import choose_jobs
 from edgebuild.plan.plan import Plan
 from edgebuild.plan.request import Request
-from edgebuild.plan.specs import specs_for
+from edgebuild.plan.stack_specs import specs_for
 from edgebuild.plan.stacks import Stack
 from edgebuild.plan.way_out import find_way_out
 from edgebuild.recipe.published import Published
@@ -35,14 +35,14 @@ def make_plan(request: Request) -> tuple[Plan, list[Finding]]:
 def _plan(request: Request, stack: Stack) -> Plan:
     specs = tuple(specs_for(request, stack))
     jobs = {spec.name: request.jobs or choose_jobs(request.builder, spec.memory_per_job_mb) for spec in specs}
-    genai = stack.genai.version if stack.genai and request.recipe.makes == "genai" else None
+    genai = stack.genai.version if stack.genai and request.recipe.short_name == "genai" else None
     return Plan(
         genai=genai,
-        onnxruntime=stack.ort.version,
+        onnxruntime=specs[-1].onnxruntime if specs else stack.ort.version,
         target=request.target,
         python=request.python,
         model=request.model,
-        runtime=stack.ort if isinstance(stack.ort, Runtime) else None,
+        runtime=stack.ort if isinstance(stack.ort, Runtime) and request.recipe.depends else None,
         ort_headers=request.ort_headers,
         downloads=tuple(wheel for wheel in (stack.ort, stack.genai) if isinstance(wheel, Published)),
         specs=specs,

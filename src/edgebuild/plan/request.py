@@ -5,20 +5,10 @@ from dataclasses import dataclass, field
 from edgebuild.findings import Finding
 from edgebuild.model.needs import Need
 from edgebuild.ort.runtime import Runtime
-from edgebuild.plan.plan import Source
-from edgebuild.recipe.format import Recipe, Release
+from edgebuild.plan.spec import Checkout
+from edgebuild.recipe.format import Recipe
 from edgebuild.recipe.published import Published
 from edgebuild.targets.target import Target, Toolkit
-
-
-@dataclass(frozen=True)
-class Checkout:
-    """What `--ref` or `--source` names. For a release that the recipe lacks, `options` are its driver's, if read."""
-
-    source: Source
-    release: Release
-    known: bool = True
-    options: frozenset[str] | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,7 +42,7 @@ class Request:
 
     @property
     def wants_cuda(self) -> bool:
-        return not self.cpu and bool(self.toolkit or self.sms or self.target.has_gpu)
+        return not self.cpu and self.recipe.uses_cuda and bool(self.toolkit or self.sms or self.target.has_gpu)
 
     @property
     def wanted_sms(self) -> tuple[int, ...]:

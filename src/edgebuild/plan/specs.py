@@ -1,158 +1,173 @@
-"""From a recipe's release to a build spec."""
+"""From a recipe's release to its build specs."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Mapping
+from typing import TypeVar
 
 from msgspec import structs
 from packaging.specifiers import SpecifierSet
+from packaging.version import Version
 
-from edgebuild.errors import RefusalError
-from edgebuild.plan.compilers import choose_compilers
-from edgebuild.plan.obstacles import ort_recipe
-from edgebuild.plan.plan import BuildSpec, Plan, Source, Toolchain
-from edgebuild.plan.request import Checkout, Request
-from edgebuild.plan.stacks import Stack
-from edgebuild.recipe.format import DEFAULT_ORT_HEADERS, Recipe, Release, Settings
-from edgebuild.system.versions import release_numbers, satisfies
+from edgebuild.plan.plan import Plan
+from edgebuild.plan.spec import BuildSpec, Checkout, Source, Toolchain
+from edgebuild.recipe.format import Recipe, Release, Settings
+from edgebuild.recipe.load import ONNXRUNTIME
+from edgebuild.system.versions import satisfies
 
 _LTO = "CMAKE_INTERPROCEDURAL_OPTIMIZATION"
 
-
-def specs_for(request: Request, stack: Stack) -> Iterator[BuildSpec]:
-    """Each long build, with its canary before it."""
-    for recipe, release in ((ort_recipe(request), stack.ort), (request.recipe, stack.genai)):
-        if not isinstance(release, Release):
-            continue
-        asked_for = recipe is request.recipe
-        checkout = (request.checkout if asked_for else None) or checkout_of(recipe, release)
-        spec = _spec(recipe, checkout, _toolchain(request, recipe, release, stack), stack.ort.version)
-        spec = structs.replace(
-            spec, user_defines=request.defines if asked_for else {}, user_environment=request.environment
-        )
-        if recipe.makes != "canary":
-            yield _rehearsal(request.canary, spec, recipe.settings_for(release.version, cuda=bool(stack.toolkit)))
-        yield spec
+_Value = TypeVar("_Value")
 
 
 def checkout_of(recipe: Recipe, release: Release) -> Checkout:
     if recipe.folder:
-        return Checkout(Source(folder=recipe.folder), release)
-    return Checkout(Source(repository=recipe.repository, ref=f"v{release.version}", commit=release.commit), release)
+        source = Source(folder=recipe.folder)
+    elif recipe.sdist:
+        source = Source(sdist=recipe.sdist, ref=release.version, sha256=release.sha256)
+    else:
+        tag = recipe.tag_of(release.version)
+        source = Source(repository=recipe.repository, ref=tag, commit=release.commit, submodules=recipe.submodules)
+    return Checkout(source, release)
 
 
-def _toolchain(request: Request, recipe: Recipe, release: Release, stack: Stack) -> Toolchain:
-    builder, toolkit = request.builder, stack.toolkit
-    # Under --force a compiler may be unsuitable, but there is no building with none, or for no SM.
-    if not builder.compilers or (request.wants_cuda and not (toolkit and request.wanted_sms)):
-        raise RefusalError(
-            "cannot-force",
-            "Even --force needs a GCC and, for CUDA, a toolkit and an SM.",
-            "Run the command without --force to see the way out.",
-        )
-    requirements = recipe.requirements_for(release.version, toolkit.version if toolkit else None)
-    gcc, nvcc_gcc = choose_compilers(builder.compilers, requirements, toolkit)
-    gcc = gcc or builder.compilers[0]
-    return Toolchain(
-        arch=request.target.arch,
-        python=builder.python,
-        glibc=builder.glibc,
-        gcc=gcc,
-        nvcc_gcc=(nvcc_gcc or gcc) if toolkit else None,
-        toolkit=toolkit,
-        sms=request.wanted_sms,
-        defines=request.cross_defines or {},
+def build_specs(
+    recipe: Recipe,
+    checkout: Checkout,
+    toolchain: Toolchain,
+    *,
+    canary: Recipe,
+    dependencies: Mapping[str, str],
+    defines: Mapping[str, str],
+    environment: Mapping[str, str],
+) -> list[BuildSpec]:
+    """The release's spec, after that of its canary build if it has one.
+
+    `dependencies` gives the version of each recipe that it depends on. `defines` and `environment` are the user's.
+    """
+    spec = structs.replace(
+        _spec(recipe, checkout, toolchain, dependencies), user_defines=dict(defines), user_environment=dict(environment)
     )
+    if not recipe.canary:
+        return [spec]
+    return [_canary_spec(canary, spec, _settings(recipe, checkout.release, toolchain)), spec]
 
 
-def _spec(recipe: Recipe, checkout: Checkout, toolchain: Toolchain, onnxruntime: str) -> BuildSpec:
-    release, cuda = checkout.release, bool(toolchain.toolkit)
-    settings = recipe.settings_for(release.version, cuda=cuda)
+def _spec(recipe: Recipe, checkout: Checkout, toolchain: Toolchain, dependencies: Mapping[str, str]) -> BuildSpec:
+    release = checkout.release
+    settings = _settings(recipe, release, toolchain)
+    depends = {name: dependencies[name] for name in recipe.depends}
     return BuildSpec(
         name=recipe.name,
-        makes=recipe.makes,
+        short_name=recipe.short_name,
+        provides=recipe.distribution(cuda=toolchain.toolkit is not None),
         version=release.version,
         source=checkout.source,
         toolchain=toolchain,
-        driver=recipe.driver,
-        onnxruntime=onnxruntime,
-        oldest_api=_oldest_api(recipe, release),
+        build_script=recipe.build_script,
+        depends=depends,
+        onnxruntime=release.version if recipe.headers else depends.get(ONNXRUNTIME),
+        oldest_api=_oldest_api(recipe.version_range(release.version, ONNXRUNTIME)),
         ort_headers=recipe.ort_headers,
         headers=recipe.headers,
-        arguments=tuple(_arguments(recipe, checkout, cuda)),
-        defines={name: value for entry in settings for name, value in entry.defines.items()},
-        environment={name: value for entry in settings for name, value in entry.environment.items()},
-        build_packages=tuple(package for entry in settings for package in entry.build_packages),
+        arguments=_arguments(recipe, checkout, toolchain),
+        config_settings=_merged(entry.config_settings for entry in settings),
+        defines=_merged(entry.defines for entry in settings),
+        environment=_merged(entry.environment for entry in settings),
+        build_packages=_joined(entry.build_packages for entry in settings),
         requires=recipe.requires,
-        replace={name: source for entry in settings for name, source in entry.replace.items()},
+        replace=_merged(entry.replace for entry in settings),
         unity=release.unity,
-        start_first=next((entry.start_first for entry in reversed(settings) if entry.start_first), ""),
+        start_first=_last(entry.start_first for entry in settings),
+        cmake_include=_last(entry.cmake_include for entry in settings),
+        smoke=recipe.smoke,
+        costs=_merged(entry.costs for entry in settings),
         memory_per_job_mb=recipe.memory_per_job_mb,
         disk_mb=recipe.disk_mb,
     )
 
 
-def _arguments(recipe: Recipe, checkout: Checkout, cuda: bool) -> Iterator[str]:
-    """Where the driver itself has listed its options, those decide on the arguments that only some releases take."""
+def _settings(recipe: Recipe, release: Release, toolchain: Toolchain) -> list[Settings]:
+    return recipe.settings_for(release.version, cuda=toolchain.toolkit is not None, sms=toolchain.sms)
+
+
+def _arguments(recipe: Recipe, checkout: Checkout, toolchain: Toolchain) -> tuple[str, ...]:
+    """Where the build script has listed its options, those decide on the arguments that only some releases take."""
+    arguments: list[str] = []
     for entry in recipe.settings:
         if entry.releases and checkout.options is not None:
             applies = checkout.options >= {word for word in entry.arguments if word.startswith("--")}
         else:
             applies = satisfies(checkout.release.version, entry.releases)
-        if applies and entry.cuda in (None, cuda):
-            yield from entry.arguments
+        if applies and entry.suits(cuda=toolchain.toolkit is not None, sms=toolchain.sms):
+            arguments += entry.arguments
+    return tuple(arguments)
 
 
-def _oldest_api(recipe: Recipe, release: Release) -> int:
-    requirements = recipe.requirements_for(release.version, None)
-    limits = [limit for requirement in requirements for limit in SpecifierSet(requirement.onnxruntime)]
-    return max(((*release_numbers(limit.version), 0)[1] for limit in limits if limit.operator == ">="), default=0)
+def _oldest_api(ort_versions: str) -> int:
+    """ORT's API version is its minor version."""
+    floors = [Version(clause.version).minor for clause in SpecifierSet(ort_versions) if clause.operator == ">="]
+    return max(floors, default=0)
 
 
-def _rehearsal(canary: Recipe, long_build: BuildSpec, settings: list[Settings]) -> BuildSpec:
+def _canary_spec(canary: Recipe, long_build: BuildSpec, settings: list[Settings]) -> BuildSpec:
     """The canary with the long build's toolchain, and with all that the long build demands of it."""
     checkout = checkout_of(canary, canary.newest_first()[0])
     return structs.replace(
-        _spec(canary, checkout, long_build.toolchain, long_build.onnxruntime),
+        _spec(canary, checkout, long_build.toolchain, {ONNXRUNTIME: long_build.onnxruntime or ""}),
         user_defines=_canary_defines(long_build, settings),
         user_environment=long_build.user_environment,
-        rehearses=long_build.name,
+        canary_for=long_build.name,
     )
 
 
 def _canary_defines(long_build: BuildSpec, settings: list[Settings]) -> dict[str, str]:
-    lists = {"CANARY_ORT_HEADERS": list(long_build.ort_headers)}
-    defines = {}
-    for entry in settings:
-        lists.setdefault("CANARY_CUDA_HEADERS", []).extend(entry.cuda_headers)
-        lists.setdefault("CANARY_CUDA_LIBRARIES", []).extend(entry.cuda_libraries)
-        lists.setdefault("CANARY_MODULE_CUDA_LIBRARIES", []).extend(entry.module_cuda_libraries)
-        if entry.cxx_standard:
-            defines["CANARY_CXX_STANDARD"] = str(entry.cxx_standard)
-        if entry.module_lto:
-            defines["CANARY_MODULE_LTO"] = "ON"
-    defines |= {name: ";".join(items) for name, items in lists.items() if items}
-    if _LTO in long_build.defines:
-        defines[_LTO] = long_build.defines[_LTO]
+    demands = {
+        "CANARY_CXX_STANDARD": _last(str(entry.cxx_standard or "") for entry in settings),
+        "CANARY_ORT_HEADERS": ";".join(long_build.ort_headers),
+        "CANARY_CUDA_HEADERS": ";".join(_joined(entry.cuda_headers for entry in settings)),
+        "CANARY_CUDA_LIBRARIES": ";".join(_joined(entry.cuda_libraries for entry in settings)),
+        "CANARY_MODULE_CUDA_LIBRARIES": ";".join(_joined(entry.module_cuda_libraries for entry in settings)),
+        "CANARY_MODULE_LTO": "ON" if any(entry.module_lto for entry in settings) else "",
+        _LTO: long_build.defines.get(_LTO, ""),
+    }
     # A user's own compiler and linker flags can be what makes a build work, or fail.
-    return defines | {name: value for name, value in long_build.user_defines.items() if name.startswith("CMAKE_")}
+    flags = {name: value for name, value in long_build.user_defines.items() if name.startswith("CMAKE_")}
+    return {name: value for name, value in demands.items() if value} | flags
 
 
 def completed_plan(plan: Plan, genai: Recipe) -> Plan:
     """Add what a plan lacks that was saved before specs named their headers. No value in it changes."""
-    old = next((spec for spec in plan.products if spec.makes == "genai" and not spec.ort_headers), None)
-    if old is None:
+    old = plan.products[-1] if plan.products else None
+    if old is None or old.short_name != genai.short_name or old.ort_headers:
         return plan
-    settings = genai.settings_for(old.version, cuda=bool(old.toolchain.toolkit))
+    settings = genai.settings_for(old.version, cuda=old.toolchain.toolkit is not None)
     defines = dict(old.defines)
     for entry in settings:
         if _LTO in entry.defines:
             defines.setdefault(_LTO, entry.defines[_LTO])
-    completed = structs.replace(old, ort_headers=DEFAULT_ORT_HEADERS, defines=defines)
+    completed = structs.replace(old, ort_headers=genai.ort_headers, defines=defines)
     specs = []
     for spec in plan.specs:
         if spec is old:
             specs.append(completed)
-        elif spec.rehearses == old.name:
+        elif spec.canary_for == old.name:
             specs.append(structs.replace(spec, user_defines=_canary_defines(completed, settings) | spec.user_defines))
         else:
             specs.append(spec)
     return structs.replace(plan, specs=tuple(specs))
+
+
+def _merged(tables: Iterable[Mapping[str, _Value]]) -> dict[str, _Value]:
+    merged: dict[str, _Value] = {}
+    for table in tables:
+        merged.update(table)
+    return merged
+
+
+def _joined(lists: Iterable[tuple[str, ...]]) -> tuple[str, ...]:
+    return sum(lists, ())
+
+
+def _last(values: Iterable[str]) -> str:
+    """The last value that is not empty."""
+    given = [value for value in values if value]
+    return given[-1] if given else ""

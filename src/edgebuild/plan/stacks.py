@@ -27,9 +27,11 @@ class Stack:
 def foundations(request: Request) -> Iterator[Stack]:
     """Each toolkit with each ORT, and no genai yet. A download comes before hours of compiling on any toolkit."""
     toolkits = _toolkits(request)
-    if request.recipe.makes == "onnxruntime":
+    if request.recipe.short_name == "onnxruntime":
         releases = [request.checkout.release] if request.checkout else request.recipe.newest_first()
         yield from (Stack(toolkit, release) for release in releases for toolkit in toolkits)
+    elif not request.recipe.depends:
+        yield from (Stack(toolkit, Runtime(kind="version", version="1.99")) for toolkit in toolkits)
     elif request.runtime:
         yield from (Stack(toolkit, request.runtime) for toolkit in toolkits)
     else:
@@ -38,7 +40,7 @@ def foundations(request: Request) -> Iterator[Stack]:
 
 
 def completions(request: Request, foundation: Stack) -> Iterator[Stack]:
-    if request.recipe.makes == "onnxruntime":
+    if request.recipe.short_name == "onnxruntime":
         yield foundation
     elif request.checkout:
         yield replace(foundation, genai=request.checkout.release)
@@ -53,7 +55,7 @@ def completions(request: Request, foundation: Stack) -> Iterator[Stack]:
 def suitable_orts(request: Request, toolkit: Toolkit | None) -> list[Published]:
     """The published ORT wheels for this target, whatever their index."""
     # The canary's CUDA code does not go through ORT, so the far smaller CPU wheel serves it.
-    wanted = None if request.recipe.makes == "canary" else toolkit
+    wanted = None if request.recipe.short_name == "canary" else toolkit
     suitable = (wheel for wheel in request.published if wheel.suits(request.target, wanted, request.wanted_sms))
     return [wheel for wheel in suitable if wheel.is_onnxruntime]
 

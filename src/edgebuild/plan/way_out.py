@@ -46,7 +46,7 @@ class WayOut:
             else "yours"
         )
         parts = [f"ONNX Runtime {ort.version} ({how})"]
-        if genai and self.request.recipe.makes == "genai":
+        if genai and self.request.recipe.short_name == "genai":
             parts.append(f"genai {genai.version}")
         return f"{' and '.join(parts)}, {f'with CUDA {toolkit.version}' if toolkit else 'for the CPU'}."
 

@@ -6,25 +6,58 @@ from typing import Annotated, Literal
 import msgspec
 from packaging.requirements import Requirement as PythonRequirement
 from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name
+from packaging.version import Version
 
-from edgebuild.system.versions import release_numbers, satisfies
+from edgebuild.recipe.mistakes import Check
+from edgebuild.system.versions import release_numbers, satisfies, tightest
 
-FORMAT = 1
+FORMAT = 2
 PLACEHOLDER = re.compile(r"\{(\w+)\}")
 PLACEHOLDERS = (
-    *("source", "build", "ort_home", "ort_version", "python", "cmake", "ctest", "jobs"),
-    *("cc", "cxx", "cuda_host_cxx", "cuda_home", "cuda_architectures"),
+    *("source", "build", "ort_home", "ort_version", "python", "cmake", "ctest", "jobs", "memory_mb"),
+    *("cc", "cxx", "cuda_host_cxx", "cuda_home", "cudnn_home", "cuda_architectures"),
 )
+_SHORTEST_COMMIT = 7
+
+
+def _check_placeholders(text: str) -> None:
+    for name in PLACEHOLDER.findall(text):
+        if name not in PLACEHOLDERS:
+            raise ValueError(f"Unknown placeholder {{{name}}}; there are {', '.join(PLACEHOLDERS)}")
+
+
+def _check_stays_inside(path: str) -> None:
+    if path.startswith("/") or ".." in path.split("/"):
+        raise ValueError(f"{path} leads out of its folder")
+
+
+def _check_has_own_folder(path: str) -> None:
+    _check_stays_inside(path)
+    if "/" not in path.removeprefix("./"):
+        raise ValueError(f"{path} needs a folder of its own, since that whole folder is an input of the build")
+
+
+def _check_python(code: str) -> None:
+    try:
+        compile(code, "smoke.code", "exec")
+    except SyntaxError as cause:
+        raise ValueError(f"Not valid Python: {cause.msg}, in line {cause.lineno}") from cause
+
 
 # How well something is known, from best to worst.
 Evidence = Literal["probed", "run", "read", "reported", "inferred"]
 Commit = Annotated[str, msgspec.Meta(pattern="^[0-9a-f]{40}$")]
+Sha256 = Annotated[str, msgspec.Meta(pattern="^[0-9a-f]{64}$")]
 Name = Annotated[str, msgspec.Meta(pattern=r"^[A-Za-z0-9][\w.+-]*$")]
-Size = Annotated[int, msgspec.Meta(gt=0)]
+Module = Annotated[str, msgspec.Meta(pattern=r"^\w+(\.\w+)*$")]
 HeaderName = Annotated[str, msgspec.Meta(pattern=r"^[\w-]+\.(h|inc)$")]
-
-# For recipes and plans that were written before they could name headers. Every genai build needs these.
-DEFAULT_ORT_HEADERS = ("onnxruntime_c_api.h", "onnxruntime_float16.h")
+Size = Annotated[int, msgspec.Meta(gt=0)]
+Seconds = Annotated[float, msgspec.Meta(gt=0, le=1e6)]
+Specifier = Annotated[str, Check(SpecifierSet)]
+Package = Annotated[str, Check(PythonRequirement)]
+Template = Annotated[str, Check(_check_placeholders)]
+InnerPath = Annotated[str, Check(_check_stays_inside)]
 
 
 class _Table(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -45,33 +78,34 @@ class Tested(_Table, frozen=True):
 
 
 class Release(_Table, frozen=True):
-    version: str
+    version: Annotated[Name, Check(Version)]
     commit: Commit | None = None
+    sha256: Sha256 | None = None
     evidence: Evidence = "read"
     tested: tuple[Tested, ...] = ()
     unity: Unity | None = None
 
-    def __post_init__(self) -> None:
-        release_numbers(self.version)
-
 
 class Requirement(_Table, frozen=True):
-    """Each field but the last two is a version specifier. `releases` and `when_cuda` say where it applies."""
+    """`releases` and `when_cuda` say where it applies."""
 
-    releases: str = ""
-    when_cuda: str | None = None
-    onnxruntime: str = ""
-    python: str = ""
-    gcc: str = ""
-    cuda: str = ""
-    cudnn: str = ""
-    nvcc_gcc: str = ""
+    releases: Specifier = ""
+    when_cuda: Specifier | None = None
+    depends: dict[str, Specifier] = {}
+    python: Specifier = ""
+    gcc: Specifier = ""
+    cuda: Specifier = ""
+    cudnn: Specifier = ""
+    nvcc_gcc: Specifier = ""
     evidence: Evidence = "read"
     why: str = ""
 
-    def __post_init__(self) -> None:
-        for field in self.__struct_fields__[:-2]:
-            SpecifierSet(getattr(self, field) or "")
+    def applies(self, version: str, cuda: str | None) -> bool:
+        if not satisfies(version, self.releases):
+            return False
+        if self.when_cuda is None:
+            return True
+        return cuda is not None and satisfies(cuda, self.when_cuda)
 
 
 class Replacement(_Table, frozen=True):
@@ -82,17 +116,21 @@ class Replacement(_Table, frozen=True):
 
 
 class Settings(_Table, frozen=True):
-    """Applies to the matching `releases`; with `cuda`, only to builds with (true) or without (false) CUDA."""
+    """`releases`, `cuda` and `sms` say where it applies."""
 
-    releases: str = ""
+    releases: Specifier = ""
     cuda: bool | None = None
-    arguments: tuple[str, ...] = ()
-    defines: dict[str, str] = {}
-    environment: dict[str, str] = {}
-    pins: tuple[str, ...] = ()
-    build_packages: tuple[str, ...] = ()
-    replace: dict[str, Replacement] = {}
+    sms: Specifier | None = None
+    arguments: tuple[Template, ...] = ()
+    config_settings: dict[str, Template] = {}
+    defines: dict[str, Template] = {}
+    environment: dict[str, Template] = {}
+    pins: tuple[Package, ...] = ()
+    build_packages: tuple[Package, ...] = ()
+    replace: dict[Name, Replacement] = {}
     start_first: str = ""
+    cmake_include: Annotated[str, Check(_check_has_own_folder)] = ""
+    costs: dict[str, Seconds] = {}
     needs_cuda_provider_file: bool = False
     cxx_standard: int | None = None
     cuda_headers: tuple[str, ...] = ()
@@ -100,78 +138,121 @@ class Settings(_Table, frozen=True):
     module_cuda_libraries: tuple[str, ...] = ()
     module_lto: bool = False
 
-    def __post_init__(self) -> None:
-        SpecifierSet(self.releases)
-        for requirement in (*self.pins, *self.build_packages):
-            PythonRequirement(requirement)
-        for text in (*self.arguments, *self.defines.values(), *self.environment.values()):
-            if unknown := set(PLACEHOLDER.findall(text)) - set(PLACEHOLDERS):
-                raise ValueError(f"Unknown placeholder {{{unknown.pop()}}}; there are {', '.join(PLACEHOLDERS)}")
+    def suits(self, *, cuda: bool, sms: tuple[int, ...]) -> bool:
+        """Whether it applies to this hardware, whatever the release."""
+        if self.cuda not in (None, cuda):
+            return False
+        if self.sms is None:
+            return True
+        return bool(sms) and all(satisfies(str(sm), self.sms) for sm in sms)
 
 
-class Driver(_Table, frozen=True):
+class BuildScript(_Table, frozen=True):
     """The project's own build script. `cmake_folder` is below the build folder; `wheel` and `stale` below that."""
 
-    script: str
+    script: InnerPath
     python: Literal["edgebuild", "target"]
     configure: tuple[str, ...]
     compile: tuple[str, ...]
     defines_flag: str
     cmake_project: Name
-    cmake_folder: str
-    wheel: str
-    stale: tuple[str, ...] = ()
+    cmake_folder: InnerPath
+    wheel: InnerPath
+    stale: tuple[InnerPath, ...] = ()
 
     def __post_init__(self) -> None:
+        """A saved plan holds one too, and the builder removes files at these paths."""
         for path in (self.script, self.cmake_folder, self.wheel, *self.stale):
-            if path.startswith("/") or ".." in path.split("/"):
-                raise ValueError(f"{path} leads out of its folder")
+            _check_stays_inside(path)
 
 
-class Recipe(_Table, frozen=True):
+class Smoke(_Table, frozen=True):
+    """A built-in test, or Python that must end without an error. With `cuda`, `code` can run on a GPU."""
+
+    builtin: Literal["model", "canary"] | None = None
+    imports: tuple[Module, ...] = ()
+    code: Annotated[str, Check(_check_python)] = ""
+    cuda: bool = False
+
+
+class Provides(_Table, frozen=True):
+    """The names of the distribution. Each defaults to the one before it, and `cpu` to the recipe's name."""
+
+    cpu: Name | None = None
+    cuda: Name | None = None
+
+
+class Recipe(_Table, frozen=True, kw_only=True):
     format: int
     name: Name
-    makes: Literal["genai", "onnxruntime", "canary"]
-    version_file: str
-    driver: Driver
-    memory_per_job_mb: Size
-    disk_mb: Size
-    releases: Annotated[tuple[Release, ...], msgspec.Meta(min_length=1)]
+    short_name: str = ""  # the name, unless the file gives one
+    provides: Provides = Provides()
+    depends: tuple[Name, ...] = ()
+    needs_cuda_dependencies: bool = True
     repository: str = ""
+    tag: str = "v{version}"
+    submodules: bool = False
+    sdist: Name | None = None
     folder: str = ""
-    headers: str = ""
-    ort_headers: tuple[HeaderName, ...] = DEFAULT_ORT_HEADERS
+    version_file: InnerPath = ""
+    headers: InnerPath = ""
+    ort_headers: tuple[HeaderName, ...] = ()
+    build_script: BuildScript | None = None  # None for PEP 517
+    canary: bool = False
+    smoke: Smoke | None = None
     cross: bool = False
     duration: str = ""
-    requires: tuple[str, ...] = ()
+    memory_per_job_mb: Size = 1000
+    disk_mb: Size = 500
+    requires: tuple[Package, ...] = ()
     requirements: tuple[Requirement, ...] = ()
     settings: tuple[Settings, ...] = ()
+    releases: Annotated[tuple[Release, ...], msgspec.Meta(min_length=1)]
 
-    def __post_init__(self) -> None:
-        if bool(self.repository) == bool(self.folder):
-            raise ValueError("Expected either `repository` or `folder`")
+    @property
+    def uses_cuda(self) -> bool:
+        return any(entry.cuda for entry in self.settings)
+
+    @property
+    def distributions(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys([self.distribution(cuda=False), self.distribution(cuda=True)]))
+
+    def distribution(self, cuda: bool) -> str:
+        if cuda and self.provides.cuda:
+            return canonicalize_name(self.provides.cuda)
+        return canonicalize_name(self.provides.cpu or self.name)
 
     def newest_first(self) -> list[Release]:
         return sorted(self.releases, key=lambda release: release_numbers(release.version), reverse=True)
 
+    def tag_of(self, version: str) -> str:
+        return self.tag.replace("{version}", version)
+
     def find_release(self, ref: str) -> Release | None:
-        """The release that a version, its tag or its commit (seven digits or more) names."""
+        """The release that a version, its tag or its commit names."""
         for release in self.releases:
-            by_commit = len(ref) >= 7 and (release.commit or "").startswith(ref.lower())
-            if by_commit or ref.removeprefix("v") == release.version:
+            if ref in (release.version, f"v{release.version}", self.tag_of(release.version)):
+                return release
+            if release.commit and len(ref) >= _SHORTEST_COMMIT and release.commit.startswith(ref.lower()):
                 return release
         return None
 
     def requirements_for(self, version: str, cuda: str | None) -> list[Requirement]:
-        return [
-            requirement
-            for requirement in self.requirements
-            if satisfies(version, requirement.releases)
-            and (requirement.when_cuda is None or (cuda and satisfies(cuda, requirement.when_cuda)))
-        ]
+        return [requirement for requirement in self.requirements if requirement.applies(version, cuda)]
 
-    def settings_for(self, version: str, *, cuda: bool) -> list[Settings]:
-        return [entry for entry in self.settings if satisfies(version, entry.releases) and entry.cuda in (None, cuda)]
+    def version_range(self, version: str, dependency: str) -> str:
+        """The versions of a dependency that a release can be built against."""
+        requirements = self.requirements_for(version, cuda=None)
+        return tightest(requirement.depends.get(dependency, "") for requirement in requirements)
+
+    def settings_for(self, version: str, *, cuda: bool, sms: tuple[int, ...] = ()) -> list[Settings]:
+        return [entry for entry in self._settings_of(version) if entry.suits(cuda=cuda, sms=sms)]
 
     def pins_for(self, version: str) -> tuple[str, ...]:
-        return tuple(pin for entry in self.settings if satisfies(version, entry.releases) for pin in entry.pins)
+        pins: list[str] = []
+        for entry in self._settings_of(version):
+            pins += entry.pins
+        return tuple(pins)
+
+    def _settings_of(self, version: str) -> list[Settings]:
+        return [entry for entry in self.settings if satisfies(version, entry.releases)]

@@ -38,6 +38,7 @@ AREAS = {
     "models": "downloaded models",
     "self-test": "the self-test model",
     "logs": "build logs",
+    "timings": "what each file took to compile",
     "memos": "remembered answers",
     "scratch": "temporary files",
 }

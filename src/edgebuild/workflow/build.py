@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 
 from edgebuild import events
+from edgebuild.builder.obtain import Obtained, PlanBuilder
+from edgebuild.builder.smoke import SmokeResult, smoke_test_model, smoke_test_plan
 from edgebuild.errors import SmokeError
 from edgebuild.findings import note
 from edgebuild.inference.providers import CudaFailedError
@@ -17,16 +19,14 @@ from edgebuild.targets.distributions import ORT_DISTRIBUTIONS
 from edgebuild.targets.interpreter import Interpreter
 from edgebuild.targets.machines import Machines
 from edgebuild.workflow.planning import prepare
-from edgebuild.workflow.proving import Proof, prove_installation, prove_model
-from edgebuild.workflow.workshop import Made, Workshop
 
 
 @dataclass(frozen=True)
 class Report:
     plan: Plan
-    made: Made
+    made: Obtained
     installed_into: str | None = None
-    proof: Proof | None = None
+    proof: SmokeResult | None = None
 
 
 def build(options: BuildOptions, cache: Cache) -> Report:
@@ -41,10 +41,10 @@ def carry_out(plan: Plan, machines: Machines, options: BuildOptions, cache: Cach
     if installing and not machines.is_cross:
         Environment(interpreter).require_open()
     events.say(_headline(plan))
-    workshop = Workshop(plan, machines, options, cache)
+    workshop = PlanBuilder(plan, machines, options, cache)
     if installing:
         workshop.fetch_requirements({} if machines.is_cross else Environment(interpreter).versions())
-    made = workshop.make()
+    made = workshop.obtain()
     if not installing:
         return Report(plan, made)
     if machines.is_cross:
@@ -52,25 +52,25 @@ def carry_out(plan: Plan, machines: Machines, options: BuildOptions, cache: Cach
     return Report(plan, made, interpreter.executable, install_and_prove(workshop, made, interpreter))
 
 
-def install_and_prove(workshop: Workshop, made: Made, interpreter: Interpreter) -> Proof | None:
+def install_and_prove(workshop: PlanBuilder, made: Obtained, interpreter: Interpreter) -> SmokeResult | None:
     """An installation that fails its self-test on the CPU too is undone. A model's own failure does not undo it."""
     plan, cache = workshop.plan, workshop.cache
     with opened(interpreter) as environment:
         change = add_wheels(environment, made.wheels, plan.pins, workshop.wheelhouse)
         try:
-            proof = prove_installation(plan, interpreter, cache)
+            proof = smoke_test_plan(plan, interpreter, cache)
         except SmokeError as failure:
             if change and not isinstance(failure, CudaFailedError):
                 change.undo()
                 failure.findings.append(note("rolled-back", "The environment is as it was before this build."))
             raise
-    return prove_model(plan.model, interpreter, cache) if plan.model and plan.genai else proof
+    return smoke_test_model(plan.model, interpreter, cache) if plan.model and plan.genai else proof
 
 
 def fetch(options: BuildOptions, cache: Cache) -> Plan:
     """Download all that `build` with the same options would, so that it can run offline."""
     plan, machines = prepare(options, cache)
-    workshop = Workshop(plan, machines, options, cache)
+    workshop = PlanBuilder(plan, machines, options, cache)
     workshop.fetch()
     workshop.fetch_requirements({})
     if plan.model:
@@ -80,7 +80,7 @@ def fetch(options: BuildOptions, cache: Cache) -> Plan:
     return plan
 
 
-def _prove_in_scratch(workshop: Workshop, made: Made) -> Proof | None:
+def _prove_in_scratch(workshop: PlanBuilder, made: Obtained) -> SmokeResult | None:
     """A root is never changed. Under qemu a real model would take hours, so only the self-test runs."""
     plan, interpreter, cache = workshop.plan, workshop.machines.interpreter, workshop.cache
     with scratch_environment(interpreter, cache) as scratch:
@@ -88,7 +88,7 @@ def _prove_in_scratch(workshop: Workshop, made: Made) -> Proof | None:
             lend_onnxruntime(interpreter, scratch, cache)
         with opened(scratch) as environment:
             add_wheels(environment, made.wheels, plan.pins, workshop.wheelhouse)
-        proof = prove_installation(plan, scratch, cache)
+        proof = smoke_test_plan(plan, scratch, cache)
     return proof and proof.without_figures()
 
 

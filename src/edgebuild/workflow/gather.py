@@ -7,7 +7,7 @@ from pathlib import Path
 from edgebuild import events
 from edgebuild.audit.cached import require
 from edgebuild.builder.dependencies import source_folders
-from edgebuild.builder.driver import COMPILER_VARIABLES
+from edgebuild.builder.invocation import COMPILER_VARIABLES
 from edgebuild.errors import InputError
 from edgebuild.model.needs import Need
 from edgebuild.options import BuildOptions
@@ -19,12 +19,12 @@ from edgebuild.plan.request import Request
 from edgebuild.plan.stacks import JETSON_INDEX, suitable_orts
 from edgebuild.recipe.load import CANARY, GENAI, ONNXRUNTIME, load_recipe
 from edgebuild.recipe.published import published_wheels
+from edgebuild.request.checkout import find_checkout
 from edgebuild.request.runtime import runtime_faults
 from edgebuild.system.cache import Cache
 from edgebuild.targets.distributions import CPU_ORT, CUDA_ORT, ORT_DISTRIBUTIONS
 from edgebuild.targets.machines import Machines
 from edgebuild.targets.target import Target, Toolkit
-from edgebuild.workflow.checkout import find_checkout
 
 
 def request_here(options: BuildOptions, machines: Machines, cache: Cache, *, download: bool) -> Request:
@@ -81,7 +81,7 @@ def _request(
         ort_recipe=load_recipe(ONNXRUNTIME),
         canary=load_recipe(CANARY),
         published=published_wheels(),
-        runtime=None if recipe.makes == "onnxruntime" else runtime,
+        runtime=runtime if recipe.depends else None,
         installed=installed,
         checkout=find_checkout(recipe, options.ref, options.source, cache, download=download),
         cpu=options.cpu,

@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from msgspec import structs
 
@@ -14,7 +15,8 @@ from edgebuild.options import BuildOptions, option_name
 from edgebuild.ort.locate import find_runtime
 from edgebuild.ort.runtime import Runtime
 from edgebuild.plan.jobs import choose_jobs
-from edgebuild.plan.plan import FORMAT, Plan, Toolchain
+from edgebuild.plan.plan import FORMAT, Plan
+from edgebuild.plan.spec import Toolchain, migrate_spec
 from edgebuild.plan.specs import completed_plan
 from edgebuild.recipe.load import GENAI, load_recipe
 from edgebuild.system import documents
@@ -36,9 +38,13 @@ def load_plan(path: Path, options: BuildOptions) -> Plan:
             f"A saved plan is carried out as it is, so {' and '.join(clashing)} would have no effect.",
             "Leave out --plan, or make a new one with `edgebuild plan --save`.",
         )
-    plan = documents.load(path, Plan, "plan", newest_format=FORMAT)
+    plan = documents.load(path, Plan, "plan", newest_format=FORMAT, migrations={1: _migrate})
     checked(plan.target, path)
     return completed_plan(plan, load_recipe(GENAI))
+
+
+def _migrate(old: dict[str, Any]) -> dict[str, Any]:
+    return {**old, "specs": [migrate_spec(spec) for spec in old.get("specs", ())]}
 
 
 def as_planned(options: BuildOptions, plan: Plan) -> BuildOptions:

@@ -8,6 +8,8 @@ from msgspec import structs
 
 from edgebuild import events
 from edgebuild.audit.cached import audit
+from edgebuild.builder.obtain import Obtained, PlanBuilder
+from edgebuild.builder.smoke import SmokeResult, smoke_test_model
 from edgebuild.device.bundle import read_bundle
 from edgebuild.device.installer import Installer, release_link
 from edgebuild.device.loader_path import loader_folders, loader_wheel
@@ -35,10 +37,8 @@ from edgebuild.workflow.build import install_and_prove
 from edgebuild.workflow.gather import request_here
 from edgebuild.workflow.machines import find_machines
 from edgebuild.workflow.planning import decide
-from edgebuild.workflow.proving import Proof, prove_model
 from edgebuild.workflow.provision import provision
 from edgebuild.workflow.shipping import MODEL, PICTURE, SELF_TEST, example_picture
-from edgebuild.workflow.workshop import Made, Workshop
 
 JETSON_MODEL = "phi-3-vision"
 
@@ -48,7 +48,7 @@ class Ready:
     venv: Path
     packages: dict[str, str]
     changed: bool
-    proof: Proof
+    proof: SmokeResult
     model: Path
     picture: Path | None  # for a model that sees
 
@@ -72,7 +72,7 @@ def setup(options: SetupOptions, cache: Cache) -> Ready:
     packages = Environment(interpreter).versions()
     genai = next(packages[name] for name in GENAI_DISTRIBUTIONS if name in packages)
     if model:
-        proof = prove_model(model, interpreter, cache)
+        proof = smoke_test_model(model, interpreter, cache)
         folder = obtain_model(model, cache, genai=genai, cuda=proof.provider == "cuda")
     else:
         folder = self_test_model(export_for(genai), "cuda" if proof.provider == "cuda" else "cpu", cache)
@@ -86,7 +86,7 @@ class _Setup:
     options: SetupOptions
     cache: Cache
 
-    def already_serving(self) -> Proof | None:
+    def already_serving(self) -> SmokeResult | None:
         """An environment that passes is kept, even if the cache that it came from is gone, unless a flag chooses."""
         build = self.build
         if not _is_made(self.venv) or build.ref or build.source or build.ort or build.new_ort or build.cuda_arch:
@@ -101,14 +101,14 @@ class _Setup:
             return None
         events.publish("target", machines.target)
         try:
-            return prove_model(None, machines.interpreter, self.cache)
+            return smoke_test_model(None, machines.interpreter, self.cache)
         except CudaFailedError:
             raise
         except SmokeError as failure:
             events.report(*forced(failure.findings))
             return None
 
-    def install(self, *, published: bool) -> Proof:
+    def install(self, *, published: bool) -> SmokeResult:
         machines, request = self._request(published=published, download=False)
         if request.runtime and not request.running_ort:
             message = f"--ort {self.build.ort} is no wheel, and genai loads ONNX Runtime only from an installed one."
@@ -121,17 +121,17 @@ class _Setup:
         machines, request = self._request(published=published, download=True)
         plan = decide(request)
         # The model is tested apart, since that also happens when nothing has to be installed.
-        workshop = Workshop(
+        workshop = PlanBuilder(
             structs.replace(plan, model=None, pins=(*plan.pins, "pip")), machines, self.build, self.cache
         )
         if self._published_genai_fails(workshop):
             return self.install(published=False)
         workshop.fetch_requirements(Environment(machines.interpreter).versions())
-        made = workshop.make()
+        made = workshop.obtain()
         stack = working_stack(request)
         folders = loader_folders(machines.target, stack.toolkit if stack else request.toolkit)
         wheels = [*made.wheels, *([loader_wheel(folders, self.cache)] if folders else [])]
-        proof = install_and_prove(workshop, Made(wheels, made.products), machines.interpreter)
+        proof = install_and_prove(workshop, Obtained(wheels, made.products), machines.interpreter)
         assert proof  # a plan for genai always has one
         return proof
 
@@ -152,7 +152,7 @@ class _Setup:
         switches = [(option_name(name),) for name in ("no_model", "yes") if getattr(self.options, name)]
         return (("edgebuild", "setup"), *venv, *switches, *self.options.for_build.as_typed())
 
-    def _published_genai_fails(self, workshop: Workshop) -> bool:
+    def _published_genai_fails(self, workshop: PlanBuilder) -> bool:
         requirements = [wheel.requirement for wheel in workshop.plan.downloads if not wheel.is_onnxruntime]
         wheels = map(workshop.wheelhouse.obtain, requirements)
         findings = [finding for wheel in wheels for finding in audit(wheel.path, workshop.plan.target, self.cache)]
@@ -167,7 +167,7 @@ def _from_bundle(bundle: Path, venv: Path, options: SetupOptions, cache: Cache) 
     answer = release.results[-1]
     events.publish("results", [answer])
     model = venv / (MODEL if release.model else f"{SELF_TEST}-{answer.provider}")
-    proof = Proof.of(answer, release.model)
+    proof = SmokeResult.of(answer, release.model)
     return Ready(venv, release.packages, release.changed, proof, model, venv / PICTURE if _sees(model) else None)
 
 

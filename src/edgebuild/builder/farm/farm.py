@@ -12,7 +12,7 @@ from edgebuild.builder.farm.helpers import LOCALHOST, Distcc, slots
 from edgebuild.builder.farm.tally import Tally, read_tally
 from edgebuild.builder.launchers import LANGUAGES, Launchers, local_ccache
 from edgebuild.findings import warning
-from edgebuild.plan.plan import Toolchain
+from edgebuild.plan.spec import Toolchain
 from edgebuild.system.cache import Cache
 from edgebuild.system.versions import satisfies
 

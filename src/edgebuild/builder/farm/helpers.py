@@ -12,7 +12,7 @@ from edgebuild.binary.elf import read_elf
 from edgebuild.builder.workspace import workspaces_folder
 from edgebuild.errors import InputError
 from edgebuild.findings import Finding, warning
-from edgebuild.plan.plan import Toolchain
+from edgebuild.plan.spec import Toolchain
 from edgebuild.system import process
 from edgebuild.system.cache import Cache, fingerprint
 from edgebuild.system.files import replacing

@@ -14,7 +14,8 @@ from edgebuild.ort.header_text import write_headers
 from edgebuild.ort.headers import find_headers
 from edgebuild.ort.locate import library_files
 from edgebuild.ort.runtime import Runtime
-from edgebuild.plan.plan import BuildSpec, Plan
+from edgebuild.plan.plan import Plan
+from edgebuild.plan.spec import BuildSpec
 from edgebuild.system import documents, trees
 from edgebuild.system.cache import Cache
 from edgebuild.system.resources import shipped
@@ -45,7 +46,7 @@ def copy_inputs(context: Path, plan: Plan, options: CrossOptions, cache: Cache) 
     documents.save(context / _PLAN, structs.replace(plan, model=None, runtime=runtime, specs=specs))
     flags = ["--plan", str(_MOUNTED_AT / _PLAN)]
     if plan.runtime or options.ort_headers:
-        ort = plan.runtime or Runtime(kind="version", version=plan.onnxruntime)
+        ort = plan.runtime or Runtime(kind="version", version=plan.onnxruntime or "")
         oldest = max((spec.oldest_api for spec in specs), default=0)
         names = [name for spec in specs for name in spec.ort_headers]
         headers = find_headers(ort, names, cache, choice=options.ort_headers, oldest_api=oldest, force=options.force)

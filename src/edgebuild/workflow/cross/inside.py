@@ -11,6 +11,7 @@ import msgspec
 
 from edgebuild import events
 from edgebuild.builder.farm.tally import Tally
+from edgebuild.builder.smoke import SmokeResult
 from edgebuild.container.relay import Sender
 from edgebuild.errors import EdgebuildError
 from edgebuild.findings import Finding
@@ -19,7 +20,6 @@ from edgebuild.system import documents
 from edgebuild.system.cache import Cache
 from edgebuild.targets.distributions import ORT_DISTRIBUTIONS
 from edgebuild.workflow.build import Report, build
-from edgebuild.workflow.proving import Proof
 
 ENDING = "ending.json"
 
@@ -40,7 +40,7 @@ class Ending(msgspec.Struct, frozen=True, kw_only=True):
     findings: list[Finding]
     logs: str  # the folder that the findings name
     wheels: list[Exported] = []
-    proof: Proof | None = None
+    proof: SmokeResult | None = None
     results: Any = None
 
 

@@ -10,6 +10,7 @@ from msgspec import structs
 from edgebuild import events
 from edgebuild.binary.wheel import read_wheel
 from edgebuild.builder.engine import Built
+from edgebuild.builder.obtain import Obtained, Product, hand_over, output_folder
 from edgebuild.builder.record import load_record, record_path
 from edgebuild.container.docker import ARM64, Build, Docker
 from edgebuild.container.relay import Receiver
@@ -24,7 +25,6 @@ from edgebuild.workflow.build import Report
 from edgebuild.workflow.cross import context, preflight
 from edgebuild.workflow.cross.inside import ENDING, Ending
 from edgebuild.workflow.cross.planning import plan_in_images, warn_of_emulation
-from edgebuild.workflow.workshop import Made, Product, hand_over, output_folder
 
 
 def cross(options: CrossOptions, cache: Cache, *, verbose: bool = False) -> Report:
@@ -101,4 +101,4 @@ def _collect(plan: Plan, made: Path, output: Path, cache: Cache) -> Report:
     if ending.results:
         events.publish("results", ending.results)
     wheels = [read_wheel(product.path) for product in products]
-    return Report(plan, Made(wheels, products), proof=ending.proof and ending.proof.without_figures())
+    return Report(plan, Obtained(wheels, products), proof=ending.proof and ending.proof.without_figures())

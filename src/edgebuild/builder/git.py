@@ -1,0 +1,126 @@
+"""Getting one commit of a git repository."""
+
+import re
+import time
+from pathlib import Path
+
+from edgebuild import events
+from edgebuild.errors import DownloadError, InputError, file_errors_as
+from edgebuild.system import process
+from edgebuild.system.credentials import public_url
+from edgebuild.system.files import remove
+from edgebuild.system.github import GITHUB, github, repository_url
+
+COMMIT = re.compile("[0-9a-f]{40}")
+
+_ATTEMPTS = 3
+_FIRST_PAUSE_SECONDS = 0.25
+_GIT = ("git", "-c", "core.autocrlf=false", "-c", "http.lowSpeedLimit=1000", "-c", "http.lowSpeedTime=60")
+_ENVIRONMENT = {
+    "GIT_TERMINAL_PROMPT": "0",
+    "GIT_LFS_SKIP_SMUDGE": "1",
+    "GIT_DIR": None,
+    "GIT_WORK_TREE": None,
+    "GIT_INDEX_FILE": None,
+}
+
+
+def head_of(folder: Path) -> str | None:
+    """The commit that a user's checkout is at, if it is one. Nothing is written there."""
+    if not (folder / ".git").exists():
+        return None
+    try:
+        answer = process.run([*_GIT, "--git-dir", folder / ".git", "rev-parse", "HEAD"], timeout=30).stdout.strip()
+    except InputError:
+        return None
+    return answer if COMMIT.fullmatch(answer) else None
+
+
+def mirror_settings() -> dict[str, str]:
+    """The git settings that send clones from GitHub to the user's mirror."""
+    if github() == GITHUB:
+        return {}
+    return {f"url.{github()}/.insteadOf": f"{GITHUB}/"}
+
+
+class Clone:
+    """A repository in an empty scratch folder."""
+
+    def __init__(self, repository: str, folder: Path) -> None:
+        self._repository = repository
+        self._url = repository_url(repository)
+        self._folder = folder
+
+    @file_errors_as(DownloadError)
+    def fetch(self, wanted: str, ref: str) -> str:
+        """Returns the commit that `wanted` names. `ref` is the name by which the user knows it."""
+        with events.step(f"Fetching {public_url(self._repository)} at {ref}"):
+            self._git("init", "--quiet")
+            for attempt in range(_ATTEMPTS):
+                if self._git("fetch", "--depth=1", "--", self._url, wanted).ok:
+                    return self._git("rev-parse", "FETCH_HEAD^{commit}").stdout.strip()
+                # A short hash or a plain web server needs the history.
+                history = self._git(
+                    "fetch", "--tags", "--update-head-ok", "--", self._url, "+refs/heads/*:refs/heads/*"
+                )
+                if history.ok:
+                    return self._commit_in_history(wanted, ref)
+                time.sleep(_FIRST_PAUSE_SECONDS * 2**attempt)
+            raise _unreachable(f"git could not fetch {public_url(self._url)}.", history)
+
+    def export(self, commit: str, destination: Path, *, submodules: bool) -> None:
+        """Move the commit's files into an empty folder on the same disk."""
+        # No hook from the user's templates may run here.
+        checkout = self._git("-c", "core.hooksPath=/dev/null", "checkout", "--force", "--detach", commit)
+        if not checkout.ok:
+            raise DownloadError(
+                "source-unreachable", f"git could not check out {commit}.\n{checkout.complaint}", "Check the disk."
+            )
+        if submodules:
+            self._fetch_submodules()
+        remove(self._folder / ".git")
+        for link_to_repository in list(self._folder.rglob(".git")):
+            remove(link_to_repository)
+        for path in list(self._folder.iterdir()):
+            path.rename(destination / path.name)
+
+    def _commit_in_history(self, wanted: str, ref: str) -> str:
+        found = self._git("rev-parse", "--verify", "--quiet", f"{wanted}^{{commit}}")
+        if found.ok:
+            return found.stdout.strip()
+        missing = wanted if wanted == ref else f"{wanted}, the commit of {ref}"
+        raise DownloadError(
+            "ref-missing",
+            f"{public_url(self._url)} has no {missing}.",
+            "Check --ref, and that a mirror is up to date. No other version is built in its place.",
+        )
+
+    def _fetch_submodules(self) -> None:
+        # A submodule's address may be relative to that of the origin.
+        self._git("config", "remote.origin.url", self._url)
+        update = []
+        for name, value in mirror_settings().items():
+            update += ["-c", f"{name}={value}"]
+        update += ["submodule", "update", "--init", "--recursive", "--force", "--checkout"]
+        with events.step(f"Fetching the submodules of {public_url(self._repository)}"):
+            result = self._git(*update, "--depth=1")
+            if not result.ok:
+                # Not every server gives a single commit.
+                self._git("submodule", "deinit", "--all", "--force")
+                remove(self._folder / ".git" / "modules")
+                result = self._git(*update)
+            if not result.ok:
+                raise _unreachable(f"git could not fetch the submodules of {public_url(self._url)}.", result)
+
+    def _git(self, *arguments: str) -> process.Result:
+        # Should `init` fail, git must not go on in a repository that holds the cache.
+        ceiling = {"GIT_CEILING_DIRECTORIES": str(self._folder.resolve().parent)}
+        return process.run([*_GIT, *arguments], cwd=self._folder, env={**_ENVIRONMENT, **ceiling})
+
+
+def _unreachable(message: str, result: process.Result) -> DownloadError:
+    return DownloadError(
+        "source-unreachable",
+        f"{message}\n{result.complaint}",
+        "Check the network; or set EDGEBUILD_GITHUB to a mirror; or give a checkout with --source.",
+    )

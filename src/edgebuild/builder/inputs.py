@@ -1,0 +1,116 @@
+"""What a spec is built against, and the cache keys that name all the inputs of a build."""
+
+import hashlib
+import importlib.metadata
+from dataclasses import dataclass
+from pathlib import Path
+
+from msgspec import structs
+
+from edgebuild.binary.wheel import Wheel
+from edgebuild.builder import dependencies, source
+from edgebuild.builder.tuning import cmake_include_of
+from edgebuild.ort.header_text import Headers
+from edgebuild.ort.runtime import Runtime
+from edgebuild.ort.stage import fill_home, fill_home_with_headers
+from edgebuild.plan.spec import BuildSpec
+from edgebuild.system import trees
+from edgebuild.system.cache import Cache, fingerprint
+from edgebuild.system.files import remove
+from edgebuild.system.resources import code_fingerprint
+
+# The code that decides what a build is given. A change elsewhere must not cost hours of compiling.
+_DECIDING_CODE = (
+    "builder/backends",
+    "builder/build_env.py",
+    "builder/dependencies.py",
+    "builder/invocation.py",
+    "builder/tuning.py",
+    "ort/stage.py",
+)
+_DECIDING_TOOLS = ("cmake", "setuptools")
+# The fields of a spec that do not change its wheel. Any other does, a new one too.
+_DESCRIPTIVE_FIELDS = (
+    *("short_name", "provides", "requires", "oldest_api", "smoke", "cmake_include"),
+    *("costs", "memory_per_job_mb", "disk_mb"),
+)
+
+
+@dataclass(frozen=True)
+class OrtInput:
+    """There is no `runtime` until ORT itself is built."""
+
+    runtime: Runtime | None
+    headers: Headers
+
+    def stage(self, home: Path) -> None:
+        """Only what differs is replaced: a header with a new date would compile everything again."""
+        draft = home.with_suffix(".new")
+        remove(draft)
+        if self.runtime:
+            fill_home(draft, self.runtime, self.headers, as_links=True)
+        else:
+            fill_home_with_headers(draft, self.headers)
+        trees.move_tree(draft, home)
+
+
+@dataclass(frozen=True)
+class Dependencies:
+    """`ort` becomes the ORT home, and `wheels` are installed for the build."""
+
+    ort: OrtInput | None = None
+    wheels: tuple[Wheel, ...] = ()
+
+    @property
+    def runtime(self) -> Runtime | None:
+        return self.ort.runtime if self.ort else None
+
+    def header_hashes(self) -> dict[str, str]:
+        headers = self.ort.headers if self.ort else {}
+        return {name: hashlib.sha256(text.encode()).hexdigest() for name, text in headers.items()}
+
+    def wheel_hashes(self, cache: Cache) -> dict[str, str]:
+        return {wheel.path.name: cache.hashes([wheel.path])[0] for wheel in self.wheels}
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """A spec with its sources pinned, and the names of its folders in the cache."""
+
+    spec: BuildSpec
+    dependencies: Dependencies
+    result_name: str  # from the content of every input
+    workspace_name: str  # the same after a source file or edgebuild is edited, so that the build carries on
+
+    @classmethod
+    def of(cls, spec: BuildSpec, against: Dependencies, cache: Cache) -> "Inputs":
+        spec = structs.replace(
+            spec, source=source.pinned(spec.source, cache), user_sources=dependencies.supplied_by_user(spec, cache)
+        )
+        libraries = against.runtime.libraries if against.runtime else None
+        lasting = [
+            _deciding_fields(spec),
+            source.lineage(spec.source, cache),
+            libraries,
+            against.header_hashes(),
+            against.wheel_hashes(cache),
+        ]
+        include = cmake_include_of(spec)
+        editable = [spec.source.sha256, trees.tree_hash(include.parent, cache) if include else None, deciding_code()]
+        prefix = f"{spec.name}-{spec.version}"
+        return cls(
+            spec=spec,
+            dependencies=against,
+            result_name=f"{prefix}-{fingerprint([lasting, editable])}",
+            workspace_name=f"{prefix}-{fingerprint(lasting)}",
+        )
+
+
+def deciding_code() -> str:
+    return fingerprint([code_fingerprint(*_DECIDING_CODE), *map(importlib.metadata.version, _DECIDING_TOOLS)])
+
+
+def _deciding_fields(spec: BuildSpec) -> dict[str, object]:
+    """Where the source was found does not count. Nor does an empty field, so adding one keeps the keys."""
+    fields = structs.asdict(spec) | {"source": spec.source.submodules}
+    return {name: value for name, value in fields.items() if value and name not in _DESCRIPTIVE_FIELDS}

@@ -1,0 +1,212 @@
+"""Getting each wheel of a plan: the user's own, downloaded, cached or compiled. Every one is audited."""
+
+import dataclasses
+import functools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from edgebuild import events
+from edgebuild.audit.cached import audit, require
+from edgebuild.binary.wheel import Wheel, read_wheel
+from edgebuild.builder import source
+from edgebuild.builder.engine import Built, Engine
+from edgebuild.builder.farm.farm import opened_farm
+from edgebuild.builder.farm.tally import Tally
+from edgebuild.builder.inputs import Dependencies, Inputs, OrtInput
+from edgebuild.builder.invocation import Resources
+from edgebuild.builder.record import deliver, record_path
+from edgebuild.builder.smoke import run_canary_wheel
+from edgebuild.builder.workspace import workspaces_folder
+from edgebuild.errors import CompileError, InputError, file_errors_as
+from edgebuild.findings import error
+from edgebuild.options import BuildOptions, WheelOptions
+from edgebuild.ort.header_text import read_headers
+from edgebuild.ort.headers import find_headers
+from edgebuild.ort.locate import find_runtime
+from edgebuild.ort.runtime import Runtime
+from edgebuild.ort.stage import require_library
+from edgebuild.packages.wheelhouse import Wheelhouse
+from edgebuild.plan.jobs import usable_memory_mb
+from edgebuild.plan.plan import Plan
+from edgebuild.plan.spec import BuildSpec
+from edgebuild.recipe.load import ONNXRUNTIME
+from edgebuild.system.cache import Cache
+from edgebuild.system.files import free_bytes
+from edgebuild.targets.distributions import ORT_DISTRIBUTIONS
+from edgebuild.targets.machines import Machines
+
+
+@dataclass(frozen=True)
+class Product:
+    """A compiled wheel, where the user finds it."""
+
+    path: Path
+    name: str
+    version: str
+    sha256: str
+    record: Path
+    cached: bool
+    compilation: Tally | None = None  # None if nothing was compiled
+
+
+@dataclass(frozen=True)
+class Obtained:
+    wheels: list[Wheel]  # all that the plan installs, each after those that it depends on
+    products: list[Product]
+
+
+def output_folder(options: WheelOptions, plan: Plan) -> Path:
+    """Made at once, so that one that cannot be written is not found out after hours."""
+    output = options.output or Path("dist", plan.target.name).absolute()
+    if plan.products:
+        output.mkdir(parents=True, exist_ok=True)
+    return output
+
+
+def hand_over(built: Built, tally: Tally | None, output: Path, earlier: list[Product]) -> Product:
+    """Put a wheel into the output folder and the report."""
+    wheel = read_wheel(built.wheel)
+    with file_errors_as(CompileError):
+        path = deliver(built.wheel, built.record, output)
+    product = Product(
+        path=path,
+        name=wheel.name,
+        version=wheel.version,
+        sha256=built.record.sha256,
+        record=record_path(path),
+        cached=built.cached,
+        compilation=tally,
+    )
+    events.publish("wheel", product)
+    events.publish("wheels", [*earlier, product])
+    return product
+
+
+@dataclass(frozen=True)
+class PlanBuilder:
+    plan: Plan
+    machines: Machines
+    options: BuildOptions
+    cache: Cache
+
+    @functools.cached_property
+    def wheelhouse(self) -> Wheelhouse:
+        return Wheelhouse.of(self.machines.builder, self.cache)
+
+    def obtain(self) -> Obtained:
+        output = output_folder(self.options, self.plan)
+        wheels = list(self._ready_wheels)
+        products: list[Product] = []
+        for spec in self.plan.products:
+            inputs = self._inputs(spec, wheels)
+            built, tally = self._engine.cached(inputs), None
+            if built is None:
+                built, tally = self._compile(inputs)
+            self._audit(built.wheel, spec.toolchain.sms)
+            wheels.append(read_wheel(built.wheel))
+            products.append(hand_over(built, tally, output, products))
+        return Obtained(wheels, products)
+
+    def fetch(self) -> None:
+        """Download all that `obtain` needs."""
+        wheels = self._ready_wheels
+        for spec in self.plan.products:
+            self._engine.fetch(self._inputs(spec, wheels))
+
+    def fetch_requirements(self, installed: Mapping[str, str]) -> None:
+        """Download what installing will need, so that no lack of it shows only after hours of compiling."""
+        requirements = list(self.plan.pins)
+        for spec in self.plan.products:
+            requirements += spec.requires
+        self.wheelhouse.dependencies(self._ready_wheels, requirements, installed, self.machines.interpreter.path)
+
+    @functools.cached_property
+    def _engine(self) -> Engine:
+        return Engine(self.machines.interpreter, self.wheelhouse, self.cache)
+
+    @functools.cached_property
+    def _ready_wheels(self) -> Sequence[Wheel]:
+        runtime = self.plan.runtime
+        wheels = [read_wheel(Path(runtime.path))] if runtime and runtime.kind == "wheel" else []
+        for published in self.plan.downloads:
+            wheels.append(self.wheelhouse.obtain(published.requirement, published.index))
+        for wheel in wheels:
+            # A CPU wheel of ORT is right for the canary, whatever the target's GPU.
+            self._audit(wheel.path, unremarkable=("wheel-cpu-only",))
+        return wheels
+
+    def _inputs(self, spec: BuildSpec, wheels: Sequence[Wheel]) -> Inputs:
+        """`wheels` are those that have been obtained so far."""
+        canary = self.plan.canary_of(spec)
+        ort = self._ort_input(spec, wheels) if canary or spec.uses_ort_home else None
+        # ORT reaches a build as an ORT home; any other dependency is installed for it.
+        provides = {other.name: other.provides for other in self.plan.products}
+        wanted = [provides.get(name, name) for name in spec.depends if name != ONNXRUNTIME]
+        others = tuple(wheel for wheel in wheels if wheel.name in wanted)
+        return Inputs.of(spec, Dependencies(ort, others), self.cache)
+
+    def _ort_input(self, spec: BuildSpec, wheels: Sequence[Wheel]) -> OrtInput:
+        runtime = self._runtime(wheels)
+        for compiled in self.plan.products:
+            if compiled.headers:
+                folder = source.obtain(compiled.source, self.wheelhouse) / compiled.headers
+                return OrtInput(runtime, read_headers(folder, spec.ort_headers))
+        if runtime is None:
+            raise InputError("file-invalid", "The plan names no ONNX Runtime.", "Make it again with `edgebuild plan`.")
+        require_library(runtime)
+        headers = find_headers(
+            runtime,
+            spec.ort_headers,
+            self.cache,
+            choice=self.options.ort_headers or self.plan.ort_headers,
+            oldest_api=spec.oldest_api,
+            force=self.options.force,
+        )
+        return OrtInput(runtime, headers)
+
+    def _runtime(self, wheels: Sequence[Wheel]) -> Runtime | None:
+        if self.plan.runtime:
+            return self.plan.runtime
+        for wheel in wheels:
+            if wheel.name in ORT_DISTRIBUTIONS:
+                return find_runtime(str(wheel.path), None, self.cache)
+        return None
+
+    def _compile(self, inputs: Inputs) -> tuple[Built, Tally]:
+        """The canary build if there is one, then the long build."""
+        spec, options, builder = inputs.spec, self.options, self.machines.builder
+        if not self._engine.resumable(inputs):
+            self._require_disk(spec)
+        source.obtain(spec.source, self.wheelhouse)  # a download that fails should not wait for the canary
+        jobs = self.plan.jobs[spec.name]
+        memory_mb = usable_memory_mb(builder) or jobs * spec.memory_per_job_mb
+        with opened_farm(
+            spec.toolchain, builder.ccache, options.remote_cache, options.helpers, jobs, self.cache
+        ) as farm:
+            resources = Resources(jobs + farm.remote_jobs, memory_mb, farm.launchers)
+            if canary := self.plan.canary_of(spec):
+                self._run_canary_build(canary, Dependencies(inputs.dependencies.ort), resources)
+                farm.take_tally()
+            return self._engine.build(inputs, resources), farm.take_tally()
+
+    def _run_canary_build(self, canary: BuildSpec, against: Dependencies, resources: Resources) -> None:
+        resources = dataclasses.replace(resources, jobs=self.plan.jobs[canary.name])
+        built = self._engine.build(Inputs.of(canary, against, self.cache), resources)
+        self._audit(built.wheel, canary.toolchain.sms, unremarkable=("wheel-unchecked",))
+        run_canary_wheel(canary, built.wheel, against.runtime, self.machines.interpreter, self.cache)
+
+    def _require_disk(self, spec: BuildSpec) -> None:
+        folder = workspaces_folder(self.cache)
+        free_mb = free_bytes(folder) // 2**20
+        if free_mb < spec.disk_mb:
+            full = error(
+                "disk-full",
+                f"Compiling {spec.title} takes about {spec.disk_mb} MiB in {folder}, and {free_mb} MiB is free.",
+                "Free some (`edgebuild clean`), or set EDGEBUILD_CACHE to a folder on a larger disk.",
+            )
+            require([full], force=self.options.force)
+
+    def _audit(self, wheel: Path, sms: tuple[int, ...] = (), *, unremarkable: tuple[str, ...] = ()) -> None:
+        findings = audit(wheel, self.machines.target, self.cache, sms)
+        require([finding for finding in findings if finding.code not in unremarkable], force=self.options.force)

@@ -1,0 +1,130 @@
+"""The smoke test that a recipe asks for."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from edgebuild import events
+from edgebuild.binary.wheel import open_wheel
+from edgebuild.diagnose.log import known_causes
+from edgebuild.errors import SmokeError
+from edgebuild.findings import error, forced, warning
+from edgebuild.inference.canary import check_canary
+from edgebuild.inference.protocol import Answer
+from edgebuild.inference.providers import CudaFailedError, run_on_best_provider
+from edgebuild.inference.smoke import smoke_test
+from edgebuild.model.exports import Provider
+from edgebuild.ort.runtime import Runtime
+from edgebuild.ort.stage import core_library
+from edgebuild.plan.plan import Plan
+from edgebuild.plan.spec import BuildSpec
+from edgebuild.recipe.format import Smoke
+from edgebuild.system import process
+from edgebuild.system.cache import Cache
+from edgebuild.targets.gpu import visible_sm
+from edgebuild.targets.interpreter import Interpreter
+
+_SECONDS = 600
+_TEST_ENVIRONMENT = {"PYTHONOPTIMIZE": None, "PYTHONPATH": None}  # the first would switch `assert` off
+
+
+@dataclass(frozen=True)
+class SmokeResult:
+    text: str
+    provider: str
+    figures: str = ""
+
+    @classmethod
+    def of(cls, answer: Answer, model: str | None) -> "SmokeResult":
+        return cls(f'{model or "the self-test model"} answered "{answer.text}"', answer.provider, answer.figures)
+
+    def without_figures(self) -> "SmokeResult":
+        """For a test on another machine or under qemu, whose speed says nothing about the device."""
+        return SmokeResult(self.text, self.provider)
+
+
+def smoke_test_plan(plan: Plan, interpreter: Interpreter, cache: Cache) -> SmokeResult | None:
+    """Test the installed package that the plan was made for. None if its recipe has no smoke test."""
+    spec = plan.products[-1] if plan.products else None
+    smoke = spec.smoke if spec else None
+    if plan.genai or (smoke and smoke.builtin == "model"):
+        return smoke_test_model(None, interpreter, cache)
+    if spec is None or smoke is None:
+        return None
+    if smoke.builtin == "canary":
+        result = _on_best_provider(functools.partial(_run_canary, interpreter), spec, interpreter)
+    else:
+        result = _test_with_code(smoke, spec, interpreter, cache)
+    events.publish("results", [result])
+    return result
+
+
+def smoke_test_model(model: str | None, interpreter: Interpreter, cache: Cache) -> SmokeResult:
+    return SmokeResult.of(smoke_test(interpreter, cache, model=model), model)
+
+
+def run_canary_wheel(
+    spec: BuildSpec, wheel: Path, runtime: Runtime | None, interpreter: Interpreter, cache: Cache
+) -> None:
+    """It is not installed. A GPU that fails is no reason not to compile: a driver is fixed without a rebuild."""
+    with cache.scratch() as scratch:
+        with open_wheel(wheel) as archive:
+            archive.extractall(scratch)
+        # A tarball or folder serves only the build: genai never loads it, so it need not load here.
+        library = core_library(runtime, scratch) if runtime and runtime.is_wheel else None
+        try:
+            attempt = functools.partial(_run_canary, interpreter, folder=scratch, library=library)
+            _on_best_provider(attempt, spec, interpreter)
+        except CudaFailedError as failure:
+            events.report(*forced(failure.findings))
+
+
+def _on_best_provider(
+    attempt: Callable[[Provider], SmokeResult], spec: BuildSpec, interpreter: Interpreter
+) -> SmokeResult:
+    with_cuda = spec.toolchain.toolkit is not None
+    gpu_present = with_cuda and visible_sm(interpreter) is not None
+    return run_on_best_provider(attempt, built_with_cuda=with_cuda, gpu_present=gpu_present, requested=None)
+
+
+def _run_canary(
+    interpreter: Interpreter, provider: Provider, *, folder: Path | None = None, library: Path | None = None
+) -> SmokeResult:
+    """Without a `folder`, the canary and ORT are the installed ones."""
+    has_onnxruntime = folder is None or library is not None
+    check = functools.partial(
+        check_canary, interpreter, folder=folder, library=library, has_onnxruntime=has_onnxruntime
+    )
+    # The kernel does not go through ORT, so a pass on CUDA needs the graph too.
+    text = check("cpu")
+    if provider == "cuda":
+        text = check("cuda")
+    return SmokeResult(text, provider)
+
+
+def _test_with_code(smoke: Smoke, spec: BuildSpec, interpreter: Interpreter, cache: Cache) -> SmokeResult:
+    def attempt(provider: Provider) -> SmokeResult:
+        lines = [f"provider = {provider!r}", *(f"import {module}" for module in smoke.imports), smoke.code]
+        # In an empty folder, so that no source tree is imported in place of the wheel.
+        with events.step(f"Testing {spec.title} on {provider.upper()}"), cache.scratch() as scratch:
+            argv = [interpreter.executable, "-B", "-"]
+            code = "\n".join(lines).encode()
+            result = process.run(argv, stdin=code, cwd=scratch, env=_TEST_ENVIRONMENT, timeout=_SECONDS)
+            if not result.ok:
+                failed = error(
+                    "smoke-failed",
+                    f"The smoke test of {spec.title} failed on {provider.upper()}.\n{result.complaint}",
+                    "Check the recipe's settings and its [smoke] table.",
+                )
+                raise SmokeError.of([*known_causes(result.stderr), failed])
+        last_line = result.stdout.strip().rpartition("\n")[2]
+        return SmokeResult(last_line or f"{spec.title} passed its smoke test", provider)
+
+    if smoke.cuda:
+        return _on_best_provider(attempt, spec, interpreter)
+    result = attempt("cpu")
+    if spec.toolchain.toolkit:
+        message = "CUDA is untested: the recipe's smoke test runs only on the CPU."
+        events.report(warning("cuda-unproven", message, "Give the recipe `smoke.code` for a GPU, and `smoke.cuda`."))
+    return result
