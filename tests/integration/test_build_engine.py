@@ -50,9 +50,9 @@ def test_demo_compiles_cuda_and_gets_the_known_answer(tmp_path):
     cuda_home()
     need("micromamba")
     run = edgebuild("demo")
-    [proof] = run.json["results"]
-    assert proof["text"].endswith("[6.0, 0.75, 6.0, 56.0]")
-    assert ("cuda-unproven" in run.codes) == (proof["provider"] == "cpu")
+    [result] = run.json["results"]
+    assert result["text"].endswith("[6.0, 0.75, 6.0, 56.0]")
+    assert ("cuda-unproven" in run.codes) == (result["provider"] == "cpu")
     sms = run.json["plan"]["specs"][0]["toolchain"]["sms"]
     assert [str(code) for code in elf_member(run.json["wheel"]["path"], "-cuda.so").gpu_code] == [f"sm_{sms[0]}"]
     assert list((tmp_path / "cache/scratch").iterdir()) == []
@@ -109,7 +109,7 @@ def test_a_failure_shows_the_first_error_and_the_log(own_canary):
     assert "more_nonsense" in Path(failed["message"].partition("The whole log is ")[2]).read_text()
 
 
-def test_after_a_source_file_is_mended_the_build_carries_on_as_a_unity_build(tmp_path):
+def test_after_a_source_file_is_fixed_the_build_carries_on_as_a_unity_build(tmp_path):
     command = launched_by(tmp_path, 'for source; do :; done; echo "$source" >>$notes/compiled; exec "$@"', "0.13.1")
     module = tmp_path / "genai/python/module.cpp"
     sound = module.read_text()
@@ -157,7 +157,7 @@ def test_a_stopped_build_leaves_no_compiler_and_carries_on(number, tmp_path):
 
 
 @pytest.mark.parametrize("damaged", ["*.o", "build.ninja", "CMakeCache.txt"])
-def test_a_build_folder_that_a_power_cut_damaged_is_mended(damaged, tmp_path):
+def test_a_build_folder_that_a_power_cut_damaged_is_repaired(damaged, tmp_path):
     fail_once = 'case "$*" in *second.cpp) [ -e $notes/failed ] || { touch $notes/failed; exit 1; };; esac\nexec "$@"'
     command = (*launched_by(tmp_path, fail_once), "--jobs", "1")
     edgebuild(*command, expect=5)

@@ -39,7 +39,7 @@ def published_recipe(github, folder):
     return load_recipe(str(folder / "recipe.toml"))
 
 
-def test_with_no_published_wheel_both_are_compiled_and_proven(github, tmp_path):
+def test_with_no_published_wheel_both_are_compiled_and_smoke_tested(github, tmp_path):
     options = BuildOptions(
         cpu=True,
         python=str(make_venv(tmp_path / "venv")),

@@ -30,7 +30,7 @@ from edgebuild.packages.wheelhouse import Wheelhouse
 from edgebuild.plan.jobs import usable_memory_mb
 from edgebuild.plan.plan import Plan
 from edgebuild.plan.spec import BuildSpec
-from edgebuild.recipe.load import ONNXRUNTIME
+from edgebuild.recipe.load import ONNXRUNTIME, load_recipe
 from edgebuild.system.cache import Cache
 from edgebuild.system.files import free_bytes
 from edgebuild.targets.distributions import ORT_DISTRIBUTIONS
@@ -140,11 +140,23 @@ class PlanBuilder:
         """`wheels` are those that have been obtained so far."""
         canary = self.plan.canary_of(spec)
         ort = self._ort_input(spec, wheels) if canary or spec.uses_ort_home else None
-        # ORT reaches a build as an ORT home; any other dependency is installed for it.
-        provides = {other.name: other.provides for other in self.plan.products}
-        wanted = [provides.get(name, name) for name in spec.depends if name != ONNXRUNTIME]
-        others = tuple(wheel for wheel in wheels if wheel.name in wanted)
-        return Inputs.of(spec, Dependencies(ort, others), self.cache)
+        return Inputs.of(spec, Dependencies(ort, self._dependency_wheels(spec, wheels)), self.cache)
+
+    def _dependency_wheels(self, spec: BuildSpec, wheels: Sequence[Wheel]) -> tuple[Wheel, ...]:
+        """ORT is not among them, since it reaches a build as an ORT home."""
+        compiled = [product.name for product in self.plan.products]
+        found = []
+        for name, version in spec.depends.items():
+            if name == ONNXRUNTIME:
+                continue
+            recipe = load_recipe(name)
+            planned = [wheel for wheel in wheels if wheel.name in recipe.distributions]
+            if planned or name in compiled:  # `fetch` has no wheel yet of one that will be compiled
+                found += planned
+            else:
+                distribution = recipe.distribution(cuda=spec.toolchain.toolkit is not None)
+                found.append(self.wheelhouse.obtain(f"{distribution}=={version}"))
+        return tuple(found)
 
     def _ort_input(self, spec: BuildSpec, wheels: Sequence[Wheel]) -> OrtInput:
         runtime = self._runtime(wheels)
