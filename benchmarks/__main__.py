@@ -14,14 +14,20 @@ from benchmarks.figures import Figure
 from benchmarks.source import three_ways
 
 
-def row(figure: Figure) -> str:
-    def amount(value: float) -> str:
-        return f"{value:.0f} {figure.unit}" if value >= 100 else f"{value:.3g} {figure.unit}"
+def amount(value: float, unit: str) -> str:
+    return f"{value:.0f} {unit}" if value >= 100 else f"{value:.3g} {unit}"
 
-    limits = (("at most", figure.at_most), ("at least", figure.at_least))
-    goal = ", ".join(f"{word} {amount(limit)}" for word, limit in limits if limit is not None)
-    measured = amount(round(figure.value, 2)) + ("" if figure.met else " (missed)")
-    return f"| {figure.name} | {measured} | {goal} | {figure.baseline} |"
+
+def row(figure: Figure) -> str:
+    goals = []
+    if figure.at_most is not None:
+        goals.append(f"at most {amount(figure.at_most, figure.unit)}")
+    if figure.at_least is not None:
+        goals.append(f"at least {amount(figure.at_least, figure.unit)}")
+    measured = amount(round(figure.value, 2), figure.unit)
+    if not figure.met:
+        measured += " (missed)"
+    return f"| {figure.name} | {measured} | {', '.join(goals)} | {figure.baseline} |"
 
 
 def main() -> int:
@@ -34,8 +40,10 @@ def main() -> int:
     topics = [module.name for module in pkgutil.iter_modules(benchmarks.__path__) if module.name != "__main__"]
     if options.only not in ("", *topics):
         parser.error(f"--only takes one of {', '.join(topics)}")
-    modules = [importlib.import_module(f"benchmarks.{topic}") for topic in topics if options.only in ("", topic)]
-    chosen = [benchmark for module in modules for benchmark in getattr(module, "BENCHMARKS", ())]
+    chosen = []
+    for topic in topics:
+        if options.only in ("", topic):
+            chosen += getattr(importlib.import_module(f"benchmarks.{topic}"), "BENCHMARKS", ())
     if options.source:
         chosen.append(functools.partial(three_ways, source=options.source.absolute(), defines=options.define))
 
@@ -44,8 +52,9 @@ def main() -> int:
     for benchmark in chosen:
         with tempfile.TemporaryDirectory(prefix="edgebuild-bench-") as scratch:
             os.environ["EDGEBUILD_CACHE"] = str(Path(scratch, "cache"))
-            figures += (new := benchmark(Path(scratch)))
-        print("\n".join(map(row, new)), flush=True)
+            for figure in benchmark(Path(scratch)):
+                print(row(figure), flush=True)
+                figures.append(figure)
     return 0 if all(figure.met for figure in figures) else 1
 
 

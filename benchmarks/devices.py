@@ -25,7 +25,8 @@ def large_model(folder: Path) -> Path:
 
 def seconds_before_test(argv: list[object], env: dict[str, str]) -> float:
     def once() -> float:
-        started, command = time.perf_counter(), list(map(str, argv))
+        command = [str(argument) for argument in argv]
+        started = time.perf_counter()
         pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE}
         with subprocess.Popen(command, env=os.environ | env, text=True, **pipes) as run:
             times = [time.perf_counter() - started for line in run.stderr if line.startswith("Testing")]
@@ -46,7 +47,8 @@ def repeated_setup(scratch: Path) -> list[Figure]:
 
 
 def deploy_large_model(scratch: Path) -> list[Figure]:
-    env, model = {"EDGEBUILD_CACHE": str(scratch / "cache")}, large_model(scratch / "model")
+    env = {"EDGEBUILD_CACHE": str(scratch / "cache")}
+    model = large_model(scratch / "model")
     with serving_ssh(scratch / "device") as device:
         deploy = [*EDGEBUILD, "deploy", *device.flags, "--model", model]
         first = measure(deploy, runs=1, env=env, cwd=scratch)
@@ -63,7 +65,8 @@ def deploy_large_model(scratch: Path) -> list[Figure]:
 
 
 def bundle_large_model(scratch: Path) -> list[Figure]:
-    env, bundle = {"EDGEBUILD_CACHE": scratch / "cache", "PYTHON": parts.python()}, scratch / "large.bundle"
+    env = {"EDGEBUILD_CACHE": scratch / "cache", "PYTHON": parts.python()}
+    bundle = scratch / "large.bundle"
     flags = ["--python", parts.python(), "--model", large_model(scratch / "model"), "--output", bundle]
     packing = measure([*EDGEBUILD, "bundle", *flags], runs=1, env=env, cwd=scratch)
     installing = measure(["sh", bundle, "--venv", scratch / "device/genai"], runs=1, env=env)

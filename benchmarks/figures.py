@@ -31,9 +31,9 @@ class Figure:
 
     @property
     def met(self) -> bool:
-        return (self.at_most is None or self.value <= self.at_most) and (
-            self.at_least is None or self.value >= self.at_least
-        )
+        if self.at_most is not None and self.value > self.at_most:
+            return False
+        return self.at_least is None or self.value >= self.at_least
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,9 @@ def measure(
     cwd: Path | None = None,
 ) -> Cost:
     """The median times and the highest memory of several runs."""
-    variables = {**os.environ, **{name: str(value) for name, value in (env or {}).items()}}
+    variables = dict(os.environ)
+    for name, value in (env or {}).items():
+        variables[name] = str(value)
     samples = []
     with tempfile.NamedTemporaryFile("r") as report:
         for _ in range(runs):
@@ -61,6 +63,15 @@ def measure(
             done = subprocess.run(command, env=variables, cwd=cwd, capture_output=True, text=True, check=False)
             if done.returncode != expect:
                 raise RuntimeError(f"{argv} exited {done.returncode}:\n{done.stderr[-3000:]}")
-            samples.append(tuple(map(float, Path(report.name).read_text().split())))
-    seconds, cpu_seconds, peaks = zip(*samples, strict=True)
-    return Cost(statistics.median(seconds), statistics.median(cpu_seconds), max(peaks), done.stdout)
+            seconds, cpu_seconds, peak_mb = map(float, Path(report.name).read_text().split())
+            samples.append(Cost(seconds, cpu_seconds, peak_mb, done.stdout))
+    return summary(samples)
+
+
+def summary(samples: Sequence[Cost]) -> Cost:
+    return Cost(
+        seconds=statistics.median(sample.seconds for sample in samples),
+        cpu_seconds=statistics.median(sample.cpu_seconds for sample in samples),
+        peak_mb=max(sample.peak_mb for sample in samples),
+        stdout=samples[-1].stdout,
+    )

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import onnx
 
-from benchmarks.figures import Figure, measure
+from benchmarks.figures import Figure, measure, summary
 from tests.support.cli import EDGEBUILD, edgebuild
 from tests.support.models import BARE_GENAI, NEWEST, edit_graph, genai_python, smollm2, tiny_model
 
@@ -22,12 +22,17 @@ _CHAT = (
     "<|im_start|>system\nYou are a helpful AI assistant named SmolLM, trained by Hugging Face<|im_end|>\n"
     f"<|im_start|>user\n{_PROMPT}<|im_end|>\n<|im_start|>assistant\n"
 )
-_NEW_TOKENS, _ROUNDS = 128, 11
+_NEW_TOKENS = 128
+_ROUNDS = 11
+# The numbers of ModelProto.graph, GraphProto.initializer and TensorProto.raw_data.
+_GRAPH, _INITIALIZER, _RAW_DATA = 7, 5, 9
 
 
 def _sized_field(number: int, size: int) -> bytes:
     """The header of a protobuf field, with its size as a varint of five bytes."""
-    return bytes([number << 3 | 2, *(size >> shift & 0x7F | 0x80 for shift in (0, 7, 14, 21)), size >> 28])
+    key = number << 3 | 2
+    low_bytes = [(size >> shift) & 0x7F | 0x80 for shift in (0, 7, 14, 21)]
+    return bytes([key, *low_bytes, size >> 28])
 
 
 def _add_weights(path: Path, total: int, *, inside: bool) -> None:
@@ -37,13 +42,17 @@ def _add_weights(path: Path, total: int, *, inside: bool) -> None:
         file.seek(0, 2)
         for index in range(_TENSORS):
             tensor = onnx.TensorProto(name=f"weight.{index}", data_type=onnx.TensorProto.UINT8, dims=[size])
-            if not inside:
+            if inside:
+                head = tensor.SerializeToString() + _sized_field(_RAW_DATA, size)
+                hole = size
+            else:
                 tensor.data_location = onnx.TensorProto.EXTERNAL
                 for key, value in {"location": data.name, "offset": index * size, "length": size}.items():
                     tensor.external_data.add(key=key, value=str(value))
-            head, hole = tensor.SerializeToString() + _sized_field(9, size) * inside, size * inside
-            initializer = _sized_field(5, len(head) + hole) + head
-            file.write(_sized_field(7, len(initializer) + hole) + initializer)
+                head = tensor.SerializeToString()
+                hole = 0
+            initializer = _sized_field(_INITIALIZER, len(head) + hole) + head
+            file.write(_sized_field(_GRAPH, len(initializer) + hole) + initializer)
             file.seek(hole, 1)
         file.truncate()
     with data.open("wb") as file:
@@ -67,11 +76,11 @@ def check_phi3_sized_model(scratch: Path) -> list[Figure]:
         model = _phi3_sized_model(scratch / place, inside=inside)
         command = [*EDGEBUILD, "check", "--model", model, "--python", genai_python(NEWEST)]
         # Each run has an empty cache, so each asks the installed ONNX Runtime for its operators.
-        costs = [measure(command, runs=1, env={"EDGEBUILD_CACHE": model / f"cache-{run}"}) for run in range(3)]
+        cost = summary([measure(command, runs=1, env={"EDGEBUILD_CACHE": model / f"cache-{run}"}) for run in range(3)])
         name = f"`check` of 2.4 GiB of weights {place}"
         figures += [
-            Figure(name, sorted(cost.seconds for cost in costs)[1], "s", at_most=1.5),
-            Figure(f"{name}, memory", max(cost.peak_mb for cost in costs), "MB", at_most=200),
+            Figure(name, cost.seconds, "s", at_most=1.5),
+            Figure(f"{name}, memory", cost.peak_mb, "MB", at_most=200),
         ]
     return figures
 
@@ -92,11 +101,15 @@ def run_against_bare_genai(scratch: Path) -> list[Figure]:
         return edgebuild(*command, env=env).json["results"][0]["tokens_per_second"]
 
     # In turns, and the best of each, since other work on the machine can only slow a run.
-    baseline, *speeds = map(max, zip(*((bare(), streaming(), whole()) for _ in range(_ROUNDS)), strict=True))
+    baseline = streamed = with_json = 0.0
+    for _ in range(_ROUNDS):
+        baseline = max(baseline, bare())
+        streamed = max(streamed, streaming())
+        with_json = max(with_json, whole())
     against = f"a bare genai loop, {baseline:.1f} tokens/s"
     return [
-        Figure(f"`run` on SmolLM2, {mode}", 100 * speed / baseline, "%", at_least=97, baseline=against)
-        for mode, speed in zip(("streaming", "with --json"), speeds, strict=True)
+        Figure("`run` on SmolLM2, streaming", 100 * streamed / baseline, "%", at_least=97, baseline=against),
+        Figure("`run` on SmolLM2, with --json", 100 * with_json / baseline, "%", at_least=97, baseline=against),
     ]
 
 

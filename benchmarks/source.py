@@ -14,13 +14,17 @@ from tests.support.parts import full_cuda_home, make_venv, ort_headers, wheel
 
 
 def three_ways(scratch: Path, source: Path, defines: Sequence[str]) -> list[Figure]:
-    version, cuda, home = (source / "VERSION_INFO").read_text().strip(), full_cuda_home(), scratch / "ort"
+    version = (source / "VERSION_INFO").read_text().strip()
+    cuda = full_cuda_home()
+    home = scratch / "ort"
     cache = {"EDGEBUILD_CACHE": scratch / "cache"}
     ort = wheel("onnxruntime-gpu==1.32.0")
     edgebuild("stage", "--ort", ort, "--ort-headers", ort_headers(ORT), "--output", home, env=cache)
     # The examples, C# and telemetry need downloads, so every way leaves them out.
-    settings = load_recipe(GENAI).settings_for(version, cuda=True)
-    skips = [argument for entry in settings if entry.releases for argument in entry.arguments]
+    skips = []
+    for entry in load_recipe(GENAI).settings_for(version, cuda=True):
+        if entry.releases:
+            skips += entry.arguments
 
     def upstream(name: str, *arguments: str, **variables: object) -> Cost:
         copy = shutil.copytree(source, scratch / name, symlinks=True, ignore=shutil.ignore_patterns(".git"))
@@ -32,14 +36,15 @@ def three_ways(scratch: Path, source: Path, defines: Sequence[str]) -> list[Figu
 
     release = ("--config", "Release", "--cmake_extra_defines", "CMAKE_CUDA_ARCHITECTURES=87")
     own = [*EDGEBUILD, "build", "--source", source, "--ort", home, "--python", make_venv(scratch / "venv")]
-    own += ["--cuda-home", cuda, "--cuda-arch", "87", *(word for define in defines for word in ("--define", define))]
+    own += ["--cuda-home", cuda, "--cuda-arch", "87"]
+    own += [f"--define={define}" for define in defines]
     costs = {
         "upstream's defaults": upstream("defaults"),
         "Release with parallel Make": upstream("release", *release, CMAKE_BUILD_PARALLEL_LEVEL=os.cpu_count()),
         "edgebuild, canary included": measure(own, runs=1, env=cache, cwd=scratch),
     }
-    return [
-        Figure(f"genai {version}, {way}: {kind}", seconds, "s")
-        for way, cost in costs.items()
-        for kind, seconds in (("CPU time", cost.cpu_seconds), ("wall time", cost.seconds))
-    ]
+    figures = []
+    for way, cost in costs.items():
+        figures.append(Figure(f"genai {version}, {way}: CPU time", cost.cpu_seconds, "s"))
+        figures.append(Figure(f"genai {version}, {way}: wall time", cost.seconds, "s"))
+    return figures

@@ -17,13 +17,14 @@ def help_text(scratch: Path) -> list[Figure]:
 def plan(scratch: Path) -> list[Figure]:
     cases = {
         "for a named target": (("--target", "orin-jp6.2", "--ort", "1.23.0"), 0),
-        "that is refused, with its way out": (("--target", "orin-jp5.1.1", "--ort", "1.16.3"), 3),
+        "that is refused, with its suggested fix": (("--target", "orin-jp5.1.1", "--ort", "1.16.3"), 3),
         "for this machine": (("--cpu", "--python", ort_python()), 0),
     }
     figures = []
     for name, (flags, code) in cases.items():
-        command, cache = [*EDGEBUILD, "plan", *flags], {"EDGEBUILD_CACHE": scratch / name}
-        figures.append(Figure(f"`plan` {name}", measure(command, runs=5, expect=code, env=cache).seconds, "s", 1))
+        command = [*EDGEBUILD, "plan", *flags]
+        cost = measure(command, runs=5, expect=code, env={"EDGEBUILD_CACHE": scratch / name})
+        figures.append(Figure(f"`plan` {name}", cost.seconds, "s", at_most=1))
     first = measure(command, runs=1, env={"EDGEBUILD_CACHE": scratch / "empty"})
     return [*figures, Figure("`plan` for this machine, with an empty cache", first.seconds, "s", at_most=1)]
 

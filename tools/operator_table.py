@@ -11,10 +11,10 @@ from edgebuild.ort.operators import TABLE, Operators, ask_for_operators
 from edgebuild.system.files import write_atomically
 from tests.support.parts import make_venv
 
-RELEASES = (
-    *("1.16.3", "1.17.0", "1.18.0", "1.19.0", "1.20.0", "1.21.0", "1.22.0", "1.23.0", "1.24.1"),
-    *("1.25.0", "1.26.0", "1.27.0", "1.28.0", "1.29.0", "1.30.0", "1.31.0", "1.32.0"),
-)
+RELEASES = """
+    1.16.3 1.17.0 1.18.0 1.19.0 1.20.0 1.21.0 1.22.0 1.23.0 1.24.1 1.25.0 1.26.0 1.27.0 1.28.0 1.29.0 1.30.0 1.31.0
+    1.32.0
+""".split()  # noqa: SIM905 - a list would take a line for each
 
 
 def operators_of(release: str) -> Operators:
@@ -23,7 +23,8 @@ def operators_of(release: str) -> Operators:
 
 
 def main() -> None:
-    rows, previous = [], {}
+    rows = []
+    previous = {}
     for operators in map(operators_of, RELEASES):
         current = operators.schemas
         names = sorted({*previous, *current})

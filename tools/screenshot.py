@@ -15,19 +15,27 @@ from rich.text import Text
 COMMANDS = ("plan --target orin-jp5.1.1 --ort 1.16.3", "demo")
 WIDTH = 120
 
+_CURSOR_CONTROLS = re.compile(r"\x1b\[\?25[lh]|\r")
+_ERASE_LINE = "\x1b[2K"
+
 
 def screen_of(command: str) -> Text:
     """What stays on the screen: a progress bar is erased when its step ends."""
     screen, terminal = pty.openpty()
     environment = {**os.environ, "TERM": "xterm-256color", "COLUMNS": str(WIDTH)}
-    argv, shown = [sys.executable, "-m", "edgebuild", *command.split()], b""
+    argv = [sys.executable, "-m", "edgebuild", *command.split()]
+    shown = b""
     with subprocess.Popen(argv, stdout=terminal, stderr=terminal, env=environment):
         os.close(terminal)
         with contextlib.suppress(OSError):
             while chunk := os.read(screen, 2**16):
                 shown += chunk
-    lines = (re.sub(r"\x1b\[\?25[lh]|\r", "", line).rpartition("\x1b[2K")[2] for line in shown.decode().split("\n"))
-    return Text.from_ansi("\n".join(line for line in lines if line and "━" not in line))
+    lines = []
+    for written in _CURSOR_CONTROLS.sub("", shown.decode()).split("\n"):
+        line = written.rpartition(_ERASE_LINE)[2]
+        if line and "━" not in line:
+            lines.append(line)
+    return Text.from_ansi("\n".join(lines))
 
 
 def main() -> None:

@@ -39,16 +39,23 @@ def log_causes() -> dict[str, str]:
 
 
 def codes_in_source() -> set[str]:
-    modules = (ast.parse(path.read_bytes()) for path in Path(edgebuild.__file__).parent.rglob("*.py"))
-    calls = [node for module in modules for node in ast.walk(module) if isinstance(node, ast.Call)]
-    arguments = (
-        argument
-        for call in calls
-        for names, place in _CODE_ARGUMENT.items()
-        if len(call.args) > place + 1 and re.fullmatch(names, ast.unparse(call.func).rpartition(".")[2])
-        for argument in ast.walk(call.args[place])
-    )
-    return {node.value for node in arguments if isinstance(node, ast.Constant) and isinstance(node.value, str)}
+    codes = set()
+    for path in Path(edgebuild.__file__).parent.rglob("*.py"):
+        for node in ast.walk(ast.parse(path.read_bytes())):
+            if isinstance(node, ast.Call):
+                codes.update(_codes_in_call(node))
+    return codes
+
+
+def _codes_in_call(call: ast.Call) -> Iterator[str]:
+    function = ast.unparse(call.func).rpartition(".")[2]
+    for pattern, place in _CODE_ARGUMENT.items():
+        # A message always follows a code.
+        if not re.fullmatch(pattern, function) or len(call.args) <= place + 1:
+            continue
+        for node in ast.walk(call.args[place]):
+            if isinstance(node, ast.Constant) and isinstance(node.value, str):
+                yield node.value
 
 
 def _table(codes: dict[str, str]) -> str:

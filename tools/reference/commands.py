@@ -1,15 +1,21 @@
 """docs/commands.md: each task with its flags."""
 
+import dataclasses
 from collections.abc import Iterator
 
 from edgebuild import errors
+from edgebuild.cli.flags import Flags
 from edgebuild.cli.program import collection
 from edgebuild.options import option_name
 from tools.reference.markdown import table
 
 _INTRODUCTION = """# Commands
 
-Run a task as `./bootstrap.sh TASK` or `invoke TASK` in a checkout, or as `edgebuild TASK` once installed."""
+Run a task as `./bootstrap.sh TASK` or `invoke TASK` in a checkout, or as `edgebuild TASK` once installed.
+Each task is also a function of the [Python API](api.md).
+
+`bootstrap.sh` keeps edgebuild's own environment in the checkout's `.venv`. If it cannot write there, it uses a folder
+in `~/.cache/edgebuild-bootstrap`, which `XDG_CACHE_HOME` moves."""
 
 _ENDINGS = """\
 If the reader of a pipe stops early, the task ends quietly with its own code; only a model's answer is cut short,
@@ -50,8 +56,8 @@ Passwords and tokens are shown as `***`. A byte of a file name that is not UTF-8
 
 def sections() -> Iterator[str]:
     tasks = dict(sorted(collection().tasks.items()))
-    flags = {name: {arg.name: arg.help for arg in task.get_arguments()} for name, task in tasks.items()}
-    shared = {flag: text for flag, text in flags["clean"].items() if all(flag in own for own in flags.values())}
+    shared = _flags_of(Flags)
+    of_build = _flags_of(tasks["build"].flags)
     yield _INTRODUCTION
     yield table(("Task", "Does"), ((f"[`{name}`](#{name})", task.__doc__) for name, task in tasks.items()))
     yield "Every task takes:"
@@ -60,13 +66,20 @@ def sections() -> Iterator[str]:
     yield table(("Code", "Meaning"), _exit_codes())
     yield _ENDINGS
     yield _SETTINGS
-    for name, own in flags.items():
+    for name, task in tasks.items():
         yield f"## {name}"
-        if name != "build" and flags["build"].items() <= own.items():
+        flags = _flags_of(task.flags)
+        listed_elsewhere = shared
+        if name != "build" and of_build.items() <= flags.items():
             yield "It takes the flags of [`build`](#build)."
-            own = {flag: text for flag, text in own.items() if flag not in flags["build"]}
-        if own.keys() - shared.keys():
-            yield _flag_table({flag: text for flag, text in own.items() if flag not in shared})
+            listed_elsewhere = of_build
+        own = {flag: text for flag, text in flags.items() if flag not in listed_elsewhere}
+        if own:
+            yield _flag_table(own)
+
+
+def _flags_of(kind: type[Flags]) -> dict[str, str]:
+    return {field.name: field.metadata["help"] for field in dataclasses.fields(kind)}
 
 
 def _flag_table(flags: dict[str, str]) -> str:

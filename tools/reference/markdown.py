@@ -2,11 +2,15 @@ from collections.abc import Iterable, Sequence
 
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    lines = [headings, ["---"] * len(headings), *rows]
-    return "\n".join(f"| {' | '.join(_escaped(str(cell)) for cell in line)} |" for line in lines)
+    lines = []
+    for row in [headings, ["---"] * len(headings), *rows]:
+        cells = " | ".join(_escaped(str(cell)) for cell in row)
+        lines.append(f"| {cells} |")
+    return "\n".join(lines)
 
 
 def _escaped(text: str) -> str:
     """Outside code spans, a < could start a tag."""
     parts = text.replace("|", "\\|").split("`")
-    return "`".join(part if inside % 2 else part.replace("<", "&lt;") for inside, part in enumerate(parts))
+    parts[::2] = [outside.replace("<", "&lt;") for outside in parts[::2]]
+    return "`".join(parts)
