@@ -19,10 +19,21 @@ def _tool(*argv: str) -> None:
         raise Exit(code=code)
 
 
-@task(auto_shortflags=False, help={"only": "A test file or folder, such as tests/unit.", "match": "As pytest's -k."})
-def test(_context: Context, only: str = "tests", match: str = "") -> None:
+@task(
+    auto_shortflags=False,
+    help={
+        "quick": "Only the everyday tests, which take about two minutes.",
+        "only": "A test file or folder, such as tests/unit.",
+        "match": "As pytest's -k.",
+    },
+)
+def test(_context: Context, quick: bool = False, only: str = "tests", match: str = "") -> None:
     """Run the tests."""
-    _tool("-m", "pytest", "-q", "-n", "auto", "--dist", "loadfile", "--durations", "10", "-k", match, only)
+    # A file's tests share its servers, so they stay on one worker. tests/conftest.py puts the slowest files first.
+    arguments = ["-q", "-n", "auto", "--dist", "loadfile", "--no-loadscope-reorder", "--durations", "10", "-k", match]
+    if quick:
+        arguments += ["-m", "quick"]
+    _tool("-m", "pytest", *arguments, only)
 
 
 @task
@@ -45,8 +56,12 @@ def lint(_context: Context) -> None:
 )
 def bench(_context: Context, only: str = "", source: str = "", define: list[str] | None = None) -> None:
     """Measure the figures of docs/performance.md."""
-    checkout = [f"--source={Path(source).absolute()}"] if source else []
-    _tool("-m", "benchmarks", f"--only={only}", *checkout, *(f"--define={text}" for text in define or ()))
+    arguments = [f"--only={only}"]
+    if source:
+        arguments.append(f"--source={Path(source).absolute()}")
+    if define:
+        arguments += [f"--define={text}" for text in define]
+    _tool("-m", "benchmarks", *arguments)
 
 
 @task

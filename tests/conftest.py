@@ -1,8 +1,11 @@
+import compileall
 import os
 
 import pytest
 from hypothesis import HealthCheck, settings
 
+import edgebuild
+from tests import tiers
 from tests.support.github import serving
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -13,6 +16,20 @@ settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+
+def pytest_configure(config):
+    """Invoke turns bytecode off, so each of the many edgebuilds that tests start would compile its modules again."""
+    if not hasattr(config, "workerinput"):
+        compileall.compile_dir(edgebuild.__path__[0], quiet=2)
+
+
+@pytest.hookimpl(tryfirst=True)  # before -m selects
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if tiers.is_quick(item.nodeid):
+            item.add_marker(pytest.mark.quick)
+    items.sort(key=lambda item: tiers.starting_place(item.nodeid))
 
 
 @pytest.fixture(autouse=True)
