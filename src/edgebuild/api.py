@@ -32,7 +32,9 @@ from edgebuild.system.cache import Cache
 
 # The types of the results are loaded with their workflows.
 if TYPE_CHECKING:
+    from edgebuild.builder.installation import BuildResult
     from edgebuild.device.hosts import HostReport
+    from edgebuild.device.setup import SetupPreview, SetupResult
     from edgebuild.inference.protocol import Answer
     from edgebuild.model.compatibility import ModelReport
     from edgebuild.model.obtain import PulledModel
@@ -40,21 +42,19 @@ if TYPE_CHECKING:
     from edgebuild.plan.plan import Plan
     from edgebuild.targets.target import Target
     from edgebuild.workflow.audit import AuditedWheel, AuditResult
-    from edgebuild.workflow.build import Report as BuildResult
     from edgebuild.workflow.bundle import BundleResult
     from edgebuild.workflow.check import CheckResult
     from edgebuild.workflow.clean import Area
     from edgebuild.workflow.doctor import DoctorResult
     from edgebuild.workflow.install import InstallResult
     from edgebuild.workflow.rollback import RollbackResult
-    from edgebuild.workflow.setup import Ready as SetupResult
 else:
     _RESULT_TYPES = {
         "Answer": "edgebuild.inference.protocol:Answer",
         "Area": "edgebuild.workflow.clean:Area",
         "AuditResult": "edgebuild.workflow.audit:AuditResult",
         "AuditedWheel": "edgebuild.workflow.audit:AuditedWheel",
-        "BuildResult": "edgebuild.workflow.build:Report",
+        "BuildResult": "edgebuild.builder.installation:BuildResult",
         "BundleResult": "edgebuild.workflow.bundle:BundleResult",
         "CheckResult": "edgebuild.workflow.check:CheckResult",
         "DoctorResult": "edgebuild.workflow.doctor:DoctorResult",
@@ -65,7 +65,8 @@ else:
         "PulledModel": "edgebuild.model.obtain:PulledModel",
         "RollbackResult": "edgebuild.workflow.rollback:RollbackResult",
         "Runtime": "edgebuild.ort.runtime:Runtime",
-        "SetupResult": "edgebuild.workflow.setup:Ready",
+        "SetupPreview": "edgebuild.device.setup:SetupPreview",
+        "SetupResult": "edgebuild.device.setup:SetupResult",
         "Target": "edgebuild.targets.target:Target",
     }
 
@@ -106,6 +107,7 @@ __all__ = [
     "RollbackResult",
     "Runtime",
     "SetupOptions",
+    "SetupPreview",
     "SetupResult",
     "SmokeError",
     "Target",
@@ -124,6 +126,7 @@ __all__ = [
     "install",
     "listening",
     "plan",
+    "preview_setup",
     "pull",
     "rollback",
     "run",
@@ -180,19 +183,15 @@ def doctor(
 
 def plan(options: BuildOptions, *, save: StrPath | None = None, cache: Cache | None = None) -> Plan:
     """What `build` would do, and why. Raises `RefusalError` if no versions fit together."""
-    from edgebuild.system import documents
-    from edgebuild.workflow.planning import preview
+    from edgebuild.workflow.plan import plan
 
     with _using(cache) as cache:
-        planned = preview(options, cache)
-        if save:
-            documents.save(values.absolute_path(save), planned)
-        return planned
+        return plan(options, cache, save=values.optional_path(save))
 
 
 def fetch(options: BuildOptions, *, cache: Cache | None = None) -> Plan:
     """Download all that `build` needs to run with the same options and an offline cache."""
-    from edgebuild.workflow.build import fetch
+    from edgebuild.workflow.fetch import fetch
 
     with _using(cache) as cache:
         return fetch(options, cache)
@@ -208,7 +207,7 @@ def build(options: BuildOptions, *, cache: Cache | None = None) -> BuildResult:
 
 def cross(options: CrossOptions, *, verbose: bool = False, cache: Cache | None = None) -> BuildResult:
     """Build a Jetson's wheels in Docker. With `verbose`, the listener also gets the container's whole log."""
-    from edgebuild.workflow.cross.outside import cross
+    from edgebuild.workflow.cross import cross
 
     with _using(cache) as cache:
         return cross(options, cache, verbose=verbose)
@@ -411,6 +410,14 @@ def setup(options: SetupOptions, *, cache: Cache | None = None) -> SetupResult:
 
     with _using(cache) as cache:
         return setup(options, cache)
+
+
+def preview_setup(options: SetupOptions, *, cache: Cache | None = None) -> SetupPreview:
+    """What `setup` would do on the device that `options.target` names. Nothing is changed."""
+    from edgebuild.workflow.setup import preview_setup
+
+    with _using(cache) as cache:
+        return preview_setup(options, cache)
 
 
 def bundle(options: BundleOptions, *, cache: Cache | None = None) -> BundleResult:

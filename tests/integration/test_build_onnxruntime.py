@@ -8,11 +8,11 @@ from pathlib import Path
 from edgebuild.options import BuildOptions
 from edgebuild.plan.planner import make_plan
 from edgebuild.recipe.load import ONNXRUNTIME, load_recipe
+from edgebuild.request.collect import request_here
+from edgebuild.request.machines import find_machines
 from edgebuild.system import documents
 from edgebuild.system.cache import Cache
 from edgebuild.system.resources import shipped
-from edgebuild.workflow.gather import request_here
-from edgebuild.workflow.machines import find_machines
 from tests.support import upstream
 from tests.support.builds import ort_wheel
 from tests.support.cli import edgebuild
@@ -47,8 +47,8 @@ def test_with_no_published_wheel_both_are_compiled_and_smoke_tested(github, tmp_
         define=upstream.supplying_dependency(tmp_path / "gsl")[1:],
     )
     cache = Cache.default()
-    request = request_here(options, find_machines(options, cache), cache, download=True)
-    plan, _ = make_plan(dataclasses.replace(request, published=(), ort_recipe=published_recipe(github, tmp_path)))
+    request = request_here(options, find_machines(options, cache), cache, preview=False)
+    plan, _ = make_plan(dataclasses.replace(request, wheels=(), dependencies=(published_recipe(github, tmp_path),)))
     documents.save(tmp_path / "plan.json", plan)
 
     edgebuild("fetch", "--plan", "plan.json")

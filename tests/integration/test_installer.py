@@ -20,10 +20,10 @@ import pytest
 
 from edgebuild.device.bundle import read_bundle
 from edgebuild.device.installer import Installer
-from edgebuild.device.loader_path import loader_wheel
 from edgebuild.device.manifest import Shipment
 from edgebuild.device.program import installer_program
 from edgebuild.errors import EdgebuildError
+from edgebuild.packages.loader_path import loader_wheel
 from edgebuild.system.cache import Cache
 from tests.support import parts
 from tests.support.binaries import c_library

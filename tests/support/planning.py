@@ -3,20 +3,29 @@
 import functools
 
 from edgebuild.ort.runtime import Runtime
+from edgebuild.plan.candidates import OwnRuntime
 from edgebuild.plan.request import Request
-from edgebuild.recipe.load import CANARY, GENAI, ONNXRUNTIME, load_recipe
-from edgebuild.recipe.published import published_wheels
+from edgebuild.recipe.load import CANARY, GENAI, load_dependencies, load_recipe
+from edgebuild.request.indexes import tabled_wheels
 from edgebuild.targets.named import named_target
 
 
 @functools.cache
 def shipped_data():
-    recipes = {"recipe": GENAI, "ort_recipe": ONNXRUNTIME, "canary": CANARY}
-    return {key: load_recipe(name) for key, name in recipes.items()} | {"published": published_wheels()}
+    recipe = load_recipe(GENAI)
+    dependencies = load_dependencies(recipe)
+    wheels = tabled_wheels(dependencies)
+    return {"recipe": recipe, "dependencies": dependencies, "canary": load_recipe(CANARY), "wheels": wheels}
 
 
 def request_for(target, ort=None, **fields):
-    """`target` is a Target or its name; `ort` is a Runtime, or the version of a GPU wheel."""
+    """That of `build`. `target` is a Target or its name; `ort` is a Runtime, or the version of a GPU wheel."""
     target = named_target(target) if isinstance(target, str) else target
     runtime = Runtime(kind="version", name="onnxruntime-gpu", version=ort) if isinstance(ort, str) else ort
-    return Request(**{"target": target, "builder": target, "runtime": runtime, **shipped_data(), **fields})
+    own = OwnRuntime.of(shipped_data()["dependencies"][0], runtime) if runtime else None
+    return Request(**{"target": target, "builder": target, "own_runtime": own, **shipped_data(), **fields})
+
+
+def setup_request_for(target, ort=None, **fields):
+    wheels = tabled_wheels([*shipped_data()["dependencies"], shipped_data()["recipe"]])
+    return request_for(target, ort, wheels=wheels, must_run=True, **fields)

@@ -5,18 +5,18 @@ import pytest
 from msgspec import structs
 
 from edgebuild import events
+from edgebuild.container import preflight
 from edgebuild.container.docker import Docker
 from edgebuild.container.relay import Receiver, Sender
 from edgebuild.errors import InputError, RefusalError
 from edgebuild.findings import warning
 from edgebuild.options import CrossOptions
+from edgebuild.request.images import plan_in_images
 from edgebuild.system import documents
 from edgebuild.system.cache import Cache
 from edgebuild.system.resources import shipped
 from edgebuild.targets.images import default_images
 from edgebuild.targets.named import named_target, named_targets
-from edgebuild.workflow.cross import preflight
-from edgebuild.workflow.cross.planning import plan_in_images
 
 BUILDABLE = [target for target in named_targets().values() if not target.jetpack.startswith("4")]
 
@@ -36,14 +36,14 @@ def test_the_dockerfiles_defaults_are_those_of_its_default_target():
     assert {role: defaults[f"{role.upper()}_IMAGE"] for role in images} == images
 
 
-def plan(tmp_path, *, emulated=False, **options):
-    return plan_in_images(CrossOptions(**options), Cache(tmp_path), emulated=emulated)
+def plan(tmp_path, **options):
+    return plan_in_images(CrossOptions(**options), Cache(tmp_path), is_native=False)
 
 
 def test_onnxruntime_is_compiled_only_under_emulation(tmp_path):
     with pytest.raises(RefusalError, match="cannot be cross-compiled"):
         plan(tmp_path, target="orin-jp6.2")
-    made = plan(tmp_path, target="orin-jp6.2", emulated=True)
+    made = plan(tmp_path, target="orin-jp6.2", emulate=True)
     assert [spec.short_name for spec in made.products] == ["onnxruntime", "genai"]
 
 
@@ -61,11 +61,11 @@ def test_a_jetpack_release_that_the_table_lacks_gets_the_images_of_the_one_befor
 
 def test_jetpack_5_is_told_to_bring_an_image(tmp_path):
     with pytest.raises(RefusalError) as refusal:
-        plan(tmp_path, target="orin-jp5.1.2", emulated=True)
+        plan(tmp_path, target="orin-jp5.1.2", emulate=True)
     assert "--base-image" in refusal.value.findings[-1].fix
 
 
-def test_a_way_out_is_a_cross_command(tmp_path):
+def test_a_suggested_fix_is_a_cross_command(tmp_path):
     with pytest.raises(RefusalError) as refusal:
         plan(tmp_path, target="thor-jp7.0", ref="0.10.0", image="mine")
     assert refusal.value.findings[-1].fix == "edgebuild cross --target thor-jp7.0 --image mine"

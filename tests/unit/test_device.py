@@ -10,19 +10,21 @@ import pytest
 from msgspec.structs import replace
 
 from edgebuild.device import system_packages
-from edgebuild.device.loader_path import loader_folders
 from edgebuild.device.manifest import Needs
 from edgebuild.device.probe import LISTED, READ, target_of
 from edgebuild.device.protocol import Description
+from edgebuild.device.setup import root_commands
 from edgebuild.guest.installer import fitness, probe
+from edgebuild.packages.loader_path import loader_folders
+from edgebuild.plan.planner import make_plan
+from edgebuild.plan.provision import with_system_packages
 from edgebuild.system.process import Result
 from edgebuild.system.ssh import require_host_name
 from edgebuild.targets.named import named_target, packaged_toolkit
 from edgebuild.targets.probe_root import probe_root
 from edgebuild.targets.target import Toolkit
-from edgebuild.workflow.provision import provision
 from tests.support.models import failure_of
-from tests.support.planning import request_for
+from tests.support.planning import setup_request_for
 
 DEVICES = Path(__file__).parents[1] / "data/devices"
 
@@ -34,7 +36,9 @@ def flashed(name, **facts):
 
 
 def as_root(target, **fields):
-    plan, commands = provision(request_for(target, published_genai=True, **fields))
+    request, packages = with_system_packages(setup_request_for(target, **fields))
+    plan, _ = make_plan(request)
+    commands = root_commands(packages, plan, request.builder)
     return plan, [" ".join(command).removeprefix("apt-get install -y ") for command in commands]
 
 

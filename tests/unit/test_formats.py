@@ -10,8 +10,8 @@ from edgebuild.builder.record import load_record
 from edgebuild.options import BuildOptions
 from edgebuild.packages.journal import FOLDER, changes_in
 from edgebuild.recipe.load import load_recipe
+from edgebuild.request.saved_plan import load_plan
 from edgebuild.targets.file import load_target
-from edgebuild.workflow.replay import load_plan
 from tests.support.builds import snapshot
 from tests.support.upstream import DATA, write_files
 

@@ -1,7 +1,7 @@
 """A plan that 0b47cd1 saved names no headers, and its canary lacks what later ones demand."""
 
 from edgebuild.options import BuildOptions
-from edgebuild.workflow.replay import load_plan
+from edgebuild.request.saved_plan import load_plan
 from tests.support.upstream import DATA
 
 

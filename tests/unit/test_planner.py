@@ -18,7 +18,7 @@ from edgebuild.plan.planner import make_plan
 from edgebuild.plan.specs import checkout_of
 from edgebuild.targets.named import named_target, named_targets, packaged_gcc, packaged_toolkit
 from edgebuild.targets.target import Target
-from tests.support.planning import request_for, shipped_data
+from tests.support.planning import request_for, setup_request_for, shipped_data
 
 GENAI = shipped_data()["recipe"]
 # From each release on: the oldest ORT, Python and CUDA. Written out here, so that the recipe is checked too.
@@ -54,7 +54,10 @@ def test_jetpack_5_with_its_usual_wheel_gets_every_cause_and_the_stack_that_work
     found = refusal(request_for("orin-jp5.1.1", "1.16.3"))
     assert "libonnxruntime.so" in found["ort-no-library"].message
     assert "genai 0.4.0 needs the compiler GCC >=11; there is GCC 9.4.0" in found["compiler-unsuitable"].message
-    assert "ONNX Runtime 1.19.2 (compiled from source) and genai 0.4.0, with CUDA 11.8" in found["way-out"].message
+    assert (
+        "onnxruntime 1.19.2 (compiled) and onnxruntime-genai 0.4.0 (compiled), with CUDA 11.8"
+        in found["way-out"].message
+    )
     assert all(part in found["way-out"].fix for part in ("g++-11", "cuda-toolkit-11-8", "edgebuild build --new-ort"))
 
 
@@ -78,7 +81,7 @@ def test_the_newest_genai_that_suits_is_taken(target, ort, genai):
 
 def test_an_older_genai_is_explained_by_what_the_next_one_needs():
     decision = make_plan(request_for("orin-jp6.2", "1.22.0"))[0].decisions[0]
-    assert "0.11.3 needs ONNX Runtime >=1.23" in decision.reason
+    assert "0.11.3 needs onnxruntime >=1.23" in decision.reason
 
 
 def test_jetpack_4_is_refused_with_the_reason():
@@ -104,7 +107,7 @@ def test_an_unsuitable_wheel_is_refused_unless_forced(runtime, code):
 
 def test_a_ref_is_never_swapped_for_one_that_fits():
     found = refusal(request_for("orin-jp5.1.1", "1.19.2", checkout=release("0.13.1")))
-    assert "needs ONNX Runtime >=1.23, not 1.19.2" in found["ort-too-old"].message
+    assert "needs onnxruntime >=1.23, not 1.19.2" in found["ort-too-old"].message
     assert "needs CUDA >=12.0, not 11.4: its CUDA code is C++20" in found["cuda-unsuitable"].message
 
 
@@ -115,7 +118,7 @@ def test_a_tarball_alone_builds_with_a_warning_that_the_wheel_will_not_import():
 
 def test_beside_a_tarball_the_installed_wheel_must_suit_unless_nothing_is_installed():
     tarball, cpu_wheel = replace(own_wheel(), kind="tarball"), own_wheel("1.20.1", libraries={})
-    request = request_for("orin-jp6.2", tarball, installed=cpu_wheel, checkout=release("0.13.1"))
+    request = request_for("orin-jp6.2", tarball, installed_ort=cpu_wheel, checkout=release("0.13.1"))
     found = refusal(request)
     assert "The installed" in found["ort-without-cuda"].message
     assert "the installed 1.20.1" in found["ort-too-old"].message
@@ -143,12 +146,41 @@ def test_onnxruntime_is_published_else_from_an_accepted_index_else_compiled():
     assert ([spec.short_name for spec in plan.products], plan.downloads) == (["onnxruntime", "genai"], ())
     assert {finding.code for finding in warnings} == {"ort-recipe-unproven", "ort-index-available"}
     assert plan.jobs["onnxruntime"] < plan.jobs["onnxruntime-genai"]
-    assert make_plan(request_for("orin-jp6.2", ort_index="jetson"))[0].downloads[0].index
+
+
+def test_the_jetson_index_gives_its_wheel_for_numpy_2_and_pins_numpy_for_the_older_one():
+    plan, _ = make_plan(request_for("orin-jp6.2", ort_index="jetson"))
+    assert (plan.downloads[0].requirement, plan.pins) == ("onnxruntime-gpu==1.24.0", ())
+    needs_older = Need("onnxruntime", "<1.24", "model-operator", "")
+    plan, _ = make_plan(request_for("orin-jp6.2", ort_index="jetson", needs=(needs_older,)))
+    assert (plan.downloads[0].requirement, plan.pins) == ("onnxruntime-gpu==1.23.0", ("numpy<2",))
+
+
+@pytest.mark.parametrize(("sm", "downloaded"), [(121, True), (103, True), (110, True), (86, False)])
+def test_published_gpu_code_is_judged_by_the_audits_rule(sm, downloaded):
+    plan, _ = make_plan(request_for("thor-jp7.0", sms=(sm,)))
+    assert bool(plan.downloads) == downloaded
+
+
+def test_a_plan_says_where_a_release_was_run_with_another_cuda_or_architecture():
+    def not_run(target, ort):
+        decisions = make_plan(request_for(target, ort))[0].decisions
+        return [(entry.value, entry.reason) for entry in decisions if entry.subject.strip() == "not run"]
+
+    runs = "this release was run only with CUDA 12 on x86_64 and CUDA 13 on aarch64"
+    assert not_run("orin-jp6.2", "1.23.0") == [("CUDA 12 on aarch64", runs)]
+    assert not_run("thor-jp7.0", "1.32.0") == []
+
+
+def test_a_model_that_no_release_suits_is_told_so():
+    from_the_future = Need("genai", ">=9", "model-setting", "It has a new key.")
+    found = refusal(request_for("orin-jp6.2", "1.23.0", needs=(from_the_future,)))
+    assert "No onnxruntime-genai in that range is on offer." in found["chain-of-reasons"].message
 
 
 def test_where_published_wheels_may_stand_in_a_pair_of_them_is_preferred():
     desktop = Target(name="box", arch="x86_64", python="3.11", glibc="2.36", compilers=(packaged_gcc("12"),))
-    plan, _ = make_plan(request_for(desktop, cpu=True, published_genai=True))
+    plan, _ = make_plan(setup_request_for(desktop, cpu=True))
     assert (plan.onnxruntime, plan.genai, plan.specs) == ("1.32.0", "0.18.0", ())
 
 
@@ -157,7 +189,7 @@ def test_a_model_chooses_the_versions():
     assert make_plan(request_for("orin-jp6.2", "1.23.0", needs=(older_export,)))[0].genai == "0.4.0"
 
 
-def test_the_canary_rehearses_with_the_demands_of_the_long_build():
+def test_the_canary_has_the_demands_of_the_long_build():
     canary, genai = make_plan(request_for("orin-jp6.2", "1.22.0", defines={"CMAKE_CXX_FLAGS": "-g", "X": "1"}))[0].specs
     assert canary.toolchain == genai.toolchain
     assert canary.user_defines == {
@@ -194,7 +226,7 @@ def requests(draw):
 
 
 def after_typing(request, commands):
-    """The request once a user has typed a way out, worked out from its text alone."""
+    """The request once a user has typed a suggested fix, worked out from its text alone."""
     target, words = request.target, shlex.split(commands.splitlines()[-1])
     gccs = map(packaged_gcc, re.findall(r"g\+\+-(\d+)", commands))
     toolkits = (packaged_toolkit(".".join(version)) for version in re.findall(r"cuda-toolkit-(\d+)-(\d+)", commands))
@@ -203,9 +235,9 @@ def after_typing(request, commands):
         target = replace(target, python_headers=True)
     if new_python := re.search(r"uv venv --python (\S+)", commands):
         target = replace(target, python=new_python[1], python_headers=True)
-    runtime = None if new_python or "--new-ort" in words else request.runtime
+    runtime = None if new_python or "--new-ort" in words else request.own_runtime
     checkout = request.checkout if "--ref" in words else None
-    return dataclasses.replace(request, target=target, builder=target, runtime=runtime, checkout=checkout)
+    return dataclasses.replace(request, target=target, builder=target, own_runtime=runtime, checkout=checkout)
 
 
 def check_constraints(request, plan):
@@ -214,7 +246,7 @@ def check_constraints(request, plan):
     assert Version(plan.onnxruntime) >= Version(ort)
     assert Version(target.python) >= Version(python)
     assert not request.checkout or plan.genai == request.checkout.release.version
-    assert not request.runtime or plan.onnxruntime == request.runtime.version
+    assert not request.own_runtime or plan.onnxruntime == request.own_runtime.version
     assert target.python_headers
     tools = plan.products[-1].toolchain
     assert tools.gcc.major >= 11
@@ -232,7 +264,7 @@ def check_constraints(request, plan):
 
 @settings(max_examples=150)
 @given(requests())
-def test_every_plan_meets_every_constraint_and_every_way_out_gives_one(request):
+def test_every_plan_meets_every_constraint_and_every_suggested_fix_gives_one(request):
     try:
         plan, _ = make_plan(request)
     except RefusalError as refused:

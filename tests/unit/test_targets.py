@@ -7,7 +7,7 @@ import pytest
 from msgspec.structs import replace
 
 from edgebuild.errors import InputError
-from edgebuild.plan.lacks import lacks
+from edgebuild.plan.health import check_health
 from edgebuild.targets import capacity
 from edgebuild.targets.file import load_target, save_target
 from edgebuild.targets.named import named_target
@@ -97,7 +97,7 @@ def test_control_groups_limit_memory_and_cores(files, tmp_path):
 
 def test_each_lack_has_its_command():
     bare = replace(named_target("orin-jp6.2"), toolkits=(), cudnn=None, compilers=(), python_headers=False)
-    fixes = {finding.code: finding.fix for finding in lacks(bare, shipped_data()["recipe"])}
+    fixes = {finding.code: finding.fix for finding in check_health(bare, shipped_data()["recipe"])}
     assert fixes == {
         "cuda-missing": "sudo apt-get install -y cuda-toolkit-12-6",
         "cudnn-missing": "sudo apt-get install -y nvidia-cudnn-dev",
@@ -110,7 +110,7 @@ def test_each_lack_has_its_command():
 
 def test_an_l4t_release_that_the_table_lacks_still_gets_its_toolkit():
     unlisted = replace(named_target("orin-jp6.2"), l4t="36.5.2", jetpack=None, toolkits=())
-    assert lacks(unlisted, shipped_data()["recipe"])[0].fix == "sudo apt-get install -y cuda-toolkit-12-6"
+    assert check_health(unlisted, shipped_data()["recipe"])[0].fix == "sudo apt-get install -y cuda-toolkit-12-6"
 
 
 def test_a_roots_only_user_has_their_packages_read(tmp_path):

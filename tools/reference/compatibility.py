@@ -3,15 +3,16 @@
 import itertools
 from collections.abc import Iterable, Iterator
 
-from edgebuild.plan.choose import working_stack
 from edgebuild.plan.request import Request
-from edgebuild.plan.way_out import find_way_out
+from edgebuild.plan.suggestions import suggest
 from edgebuild.recipe.format import Recipe, Release
-from edgebuild.recipe.load import CANARY, GENAI, ONNXRUNTIME, load_recipe
+from edgebuild.recipe.load import CANARY, GENAI, ONNXRUNTIME, load_dependencies, load_recipe
 from edgebuild.recipe.published import published_wheels
+from edgebuild.request.indexes import tabled_wheels
 from edgebuild.system.versions import tightest
 from edgebuild.targets import jetson
 from edgebuild.targets.named import named_target
+from edgebuild.targets.target import Target
 from tools.reference.markdown import table
 
 _INTRODUCTION = """# Compatibility
@@ -22,7 +23,7 @@ Nothing here has run on a Jetson or a GPU. Each entry says how well it is known:
 | Mark | Meaning |
 | --- | --- |
 | probed | Measured on the machine at hand. |
-| run | Built with CUDA, with the recipe's settings but not by edgebuild, and self-tested on the CPU. |
+| run | Built from upstream's source with CUDA, and self-tested on the CPU. A plan says where yours differs. |
 | read | Read in upstream's source or in the wheel. |
 | reported | From public reports or vendors' tables. |
 | inferred | Nobody has checked it. |
@@ -34,7 +35,7 @@ What the planner proposes for a stock device with no ONNX Runtime. A named targe
 
 def sections() -> Iterator[str]:
     yield _INTRODUCTION
-    yield table(("JetPack", "Boards", "Python", "CUDA", "cuDNN", "GCC", "Stack"), _jetpacks())
+    yield table(("JetPack", "Boards", "Python", "CUDA", "cuDNN", "GCC", "Packages"), _jetpacks())
     for name, columns in ((GENAI, ("onnxruntime",)), (ONNXRUNTIME, ("cudnn",))):
         recipe, fields = load_recipe(name), (*columns, "python", "cuda", "gcc", "nvcc_gcc")
         yield f"## {name}"
@@ -43,21 +44,34 @@ def sections() -> Iterator[str]:
             yield f"With CUDA `{rule.when_cuda}`, `nvcc_gcc` must be `{rule.nvcc_gcc}`: {rule.why} ({rule.evidence})."
     yield "`nvcc_gcc` is the GCC that nvcc uses as its host compiler; each toolkit has an upper limit of its own."
     yield "## Published wheels"
-    yield table(("Wheel", "Architecture", "Python", "glibc", "CUDA", "SM", "Index", "Known"), _published())
+    yield table(("Wheel", "Architecture", "Python", "glibc", "CUDA", "GPU code", "Index", "Known"), _published())
 
 
 def _jetpacks() -> Iterator[tuple[str, ...]]:
-    recipes = {"recipe": load_recipe(GENAI), "ort_recipe": load_recipe(ONNXRUNTIME), "canary": load_recipe(CANARY)}
     for series in jetson.tables().series:
         newest = list(series.releases)[-1]
         boards = [board.name for board in jetson.boards_for(newest)]
-        target = named_target(f"{boards[-1]}-jp{newest}")
-        request = Request(target=target, builder=target, published=published_wheels(), **recipes)
-        way_out = find_way_out(request)
-        stack = way_out.result if way_out else "None: no compiler suits both nvcc and genai."
-        if way_out and not working_stack(request):
-            stack += " It needs more packages first."
-        yield _span(series.releases), ", ".join(boards), series.python, series.cuda, series.cudnn, series.gcc, stack
+        packages = _packages_for(named_target(f"{boards[-1]}-jp{newest}"))
+        yield _span(series.releases), ", ".join(boards), series.python, series.cuda, series.cudnn, series.gcc, packages
+
+
+def _packages_for(target: Target) -> str:
+    recipe = load_recipe(GENAI)
+    dependencies = load_dependencies(recipe)
+    request = Request(
+        target=target,
+        builder=target,
+        recipe=recipe,
+        dependencies=dependencies,
+        canary=load_recipe(CANARY),
+        wheels=tabled_wheels(dependencies),
+    )
+    suggestion = suggest(request)
+    if suggestion is None:
+        return "None: no compiler suits both nvcc and genai."
+    if suggestion.remedies:
+        return f"{suggestion.result} It needs more system packages first."
+    return suggestion.result
 
 
 def _releases(recipe: Recipe, fields: tuple[str, ...]) -> Iterator[tuple[str, ...]]:
@@ -72,7 +86,7 @@ def _releases(recipe: Recipe, fields: tuple[str, ...]) -> Iterator[tuple[str, ..
 
 def _published() -> Iterator[tuple[object, ...]]:
     for wheel in published_wheels():
-        platform = ", ".join(wheel.arch), wheel.python, wheel.glibc, wheel.cuda or "", ", ".join(map(str, wheel.sms))
+        platform = ", ".join(wheel.arch), wheel.python, wheel.glibc, wheel.cuda or "", ", ".join(wheel.gpu_code)
         yield f"{wheel.name} {wheel.version}", *platform, "`--ort-index jetson`" if wheel.index else "", wheel.evidence
 
 

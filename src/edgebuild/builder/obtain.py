@@ -26,6 +26,7 @@ from edgebuild.ort.headers import find_headers
 from edgebuild.ort.locate import find_runtime
 from edgebuild.ort.runtime import Runtime
 from edgebuild.ort.stage import require_library
+from edgebuild.packages.planned import prebuilt_wheels
 from edgebuild.packages.wheelhouse import Wheelhouse
 from edgebuild.plan.jobs import usable_memory_mb
 from edgebuild.plan.plan import Plan
@@ -103,7 +104,7 @@ class PlanBuilder:
             built, tally = self._engine.cached(inputs), None
             if built is None:
                 built, tally = self._compile(inputs)
-            self._audit(built.wheel, spec.toolchain.sms)
+            self._audit(built.wheel)
             wheels.append(read_wheel(built.wheel))
             products.append(hand_over(built, tally, output, products))
         return Obtained(wheels, products)
@@ -127,10 +128,7 @@ class PlanBuilder:
 
     @functools.cached_property
     def _ready_wheels(self) -> Sequence[Wheel]:
-        runtime = self.plan.runtime
-        wheels = [read_wheel(Path(runtime.path))] if runtime and runtime.kind == "wheel" else []
-        for published in self.plan.downloads:
-            wheels.append(self.wheelhouse.obtain(published.requirement, published.index))
+        wheels = prebuilt_wheels(self.plan, self.options, self.wheelhouse)
         for wheel in wheels:
             # A CPU wheel of ORT is right for the canary, whatever the target's GPU.
             self._audit(wheel.path, unremarkable=("wheel-cpu-only",))
@@ -205,8 +203,8 @@ class PlanBuilder:
     def _run_canary_build(self, canary: BuildSpec, against: Dependencies, resources: Resources) -> None:
         resources = dataclasses.replace(resources, jobs=self.plan.jobs[canary.name])
         built = self._engine.build(Inputs.of(canary, against, self.cache), resources)
-        self._audit(built.wheel, canary.toolchain.sms, unremarkable=("wheel-unchecked",))
-        run_canary_wheel(canary, built.wheel, against.runtime, self.machines.interpreter, self.cache)
+        self._audit(built.wheel, unremarkable=("wheel-unchecked",))
+        run_canary_wheel(canary, built.wheel, against.runtime, self.machines, self.cache)
 
     def _require_disk(self, spec: BuildSpec) -> None:
         folder = workspaces_folder(self.cache)
@@ -219,6 +217,6 @@ class PlanBuilder:
             )
             require([full], force=self.options.force)
 
-    def _audit(self, wheel: Path, sms: tuple[int, ...] = (), *, unremarkable: tuple[str, ...] = ()) -> None:
-        findings = audit(wheel, self.machines.target, self.cache, sms)
+    def _audit(self, wheel: Path, *, unremarkable: tuple[str, ...] = ()) -> None:
+        findings = audit(wheel, self.machines.target, self.cache, self.plan.sms)
         require([finding for finding in findings if finding.code not in unremarkable], force=self.options.force)

@@ -1,16 +1,19 @@
 """The record of a build: every input with its hash, kept beside the wheel."""
 
 import shutil
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
+from edgebuild.binary.wheel import Wheel
 from edgebuild.errors import InputError
 from edgebuild.ort.runtime import Runtime
 from edgebuild.plan.spec import BuildSpec, migrate_spec
 from edgebuild.system import documents
 from edgebuild.system.files import flush_to_disk, replacing, sha256_of
+from edgebuild.targets.target import Toolkit
 
 FORMAT = 2
 
@@ -37,6 +40,23 @@ def record_path(wheel: Path) -> Path:
 
 def load_record(path: Path) -> Record:
     return documents.load(path, Record, "build record", newest_format=FORMAT, migrations={1: _migrate})
+
+
+def record_of(wheel: Wheel) -> Record | None:
+    """The one beside a wheel, if there is one that can be read."""
+    try:
+        return load_record(record_path(wheel.path))
+    except InputError:
+        return None
+
+
+def toolkit_that_built(wheels: Sequence[Wheel]) -> Toolkit | None:
+    """The CUDA toolkit that their records name, if this machine has it."""
+    for record in filter(None, map(record_of, wheels)):
+        toolkit = record.spec.toolchain.toolkit
+        if toolkit and not record.spec.toolchain.defines and Path(toolkit.home).is_dir():
+            return toolkit
+    return None
 
 
 def _migrate(old: dict[str, Any]) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """The smoke test that a recipe asks for."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,6 +17,7 @@ from edgebuild.inference.smoke import smoke_test
 from edgebuild.model.exports import Provider
 from edgebuild.ort.runtime import Runtime
 from edgebuild.ort.stage import core_library
+from edgebuild.packages.loader_path import loader_folders_here
 from edgebuild.plan.plan import Plan
 from edgebuild.plan.spec import BuildSpec
 from edgebuild.recipe.format import Smoke
@@ -24,6 +25,8 @@ from edgebuild.system import process
 from edgebuild.system.cache import Cache
 from edgebuild.targets.gpu import visible_sm
 from edgebuild.targets.interpreter import Interpreter
+from edgebuild.targets.machines import Machines
+from edgebuild.targets.target import Toolkit
 
 _SECONDS = 600
 _TEST_ENVIRONMENT = {"PYTHONOPTIMIZE": None, "PYTHONPATH": None}  # the first would switch `assert` off
@@ -46,16 +49,14 @@ class SmokeResult:
 
 def smoke_test_plan(plan: Plan, interpreter: Interpreter, cache: Cache) -> SmokeResult | None:
     """Test the installed package that the plan was made for. None if its recipe has no smoke test."""
-    spec = plan.products[-1] if plan.products else None
-    smoke = spec.smoke if spec else None
-    if plan.genai or (smoke and smoke.builtin == "model"):
-        return smoke_test_model(None, interpreter, cache)
-    if spec is None or smoke is None:
+    if plan.smoke is None:
         return None
-    if smoke.builtin == "canary":
-        result = _on_best_provider(functools.partial(_run_canary, interpreter), spec, interpreter)
+    if plan.smoke.builtin == "model":
+        return smoke_test_model(None, interpreter, cache)
+    if plan.smoke.builtin == "canary":
+        result = _on_best_provider(functools.partial(_run_canary, interpreter), plan.toolkit, interpreter)
     else:
-        result = _test_with_code(smoke, spec, interpreter, cache)
+        result = _test_with_code(plan.smoke, plan, interpreter, cache)
     events.publish("results", [result])
     return result
 
@@ -64,37 +65,49 @@ def smoke_test_model(model: str | None, interpreter: Interpreter, cache: Cache) 
     return SmokeResult.of(smoke_test(interpreter, cache, model=model), model)
 
 
-def run_canary_wheel(
-    spec: BuildSpec, wheel: Path, runtime: Runtime | None, interpreter: Interpreter, cache: Cache
-) -> None:
+def run_canary_wheel(spec: BuildSpec, wheel: Path, runtime: Runtime | None, machines: Machines, cache: Cache) -> None:
     """It is not installed. A GPU that fails is no reason not to compile: a driver is fixed without a rebuild."""
+    toolkit = spec.toolchain.toolkit
+    library_path = loader_folders_here(machines.builder, toolkit) if toolkit and not machines.is_cross else []
     with cache.scratch() as scratch:
         with open_wheel(wheel) as archive:
             archive.extractall(scratch)
         # A tarball or folder serves only the build: genai never loads it, so it need not load here.
         library = core_library(runtime, scratch) if runtime and runtime.is_wheel else None
         try:
-            attempt = functools.partial(_run_canary, interpreter, folder=scratch, library=library)
-            _on_best_provider(attempt, spec, interpreter)
+            attempt = functools.partial(
+                _run_canary, machines.interpreter, folder=scratch, library=library, library_path=library_path
+            )
+            _on_best_provider(attempt, toolkit, machines.interpreter)
         except CudaFailedError as failure:
             events.report(*forced(failure.findings))
 
 
 def _on_best_provider(
-    attempt: Callable[[Provider], SmokeResult], spec: BuildSpec, interpreter: Interpreter
+    attempt: Callable[[Provider], SmokeResult], toolkit: Toolkit | None, interpreter: Interpreter
 ) -> SmokeResult:
-    with_cuda = spec.toolchain.toolkit is not None
+    with_cuda = toolkit is not None
     gpu_present = with_cuda and visible_sm(interpreter) is not None
     return run_on_best_provider(attempt, built_with_cuda=with_cuda, gpu_present=gpu_present, requested=None)
 
 
 def _run_canary(
-    interpreter: Interpreter, provider: Provider, *, folder: Path | None = None, library: Path | None = None
+    interpreter: Interpreter,
+    provider: Provider,
+    *,
+    folder: Path | None = None,
+    library: Path | None = None,
+    library_path: Sequence[str] = (),
 ) -> SmokeResult:
     """Without a `folder`, the canary and ORT are the installed ones."""
     has_onnxruntime = folder is None or library is not None
     check = functools.partial(
-        check_canary, interpreter, folder=folder, library=library, has_onnxruntime=has_onnxruntime
+        check_canary,
+        interpreter,
+        folder=folder,
+        library=library,
+        has_onnxruntime=has_onnxruntime,
+        library_path=library_path,
     )
     # The kernel does not go through ORT, so a pass on CUDA needs the graph too.
     text = check("cpu")
@@ -103,28 +116,28 @@ def _run_canary(
     return SmokeResult(text, provider)
 
 
-def _test_with_code(smoke: Smoke, spec: BuildSpec, interpreter: Interpreter, cache: Cache) -> SmokeResult:
+def _test_with_code(smoke: Smoke, plan: Plan, interpreter: Interpreter, cache: Cache) -> SmokeResult:
     def attempt(provider: Provider) -> SmokeResult:
         lines = [f"provider = {provider!r}", *(f"import {module}" for module in smoke.imports), smoke.code]
         # In an empty folder, so that no source tree is imported in place of the wheel.
-        with events.step(f"Testing {spec.title} on {provider.upper()}"), cache.scratch() as scratch:
+        with events.step(f"Testing {plan.package} on {provider.upper()}"), cache.scratch() as scratch:
             argv = [interpreter.executable, "-B", "-"]
             code = "\n".join(lines).encode()
             result = process.run(argv, stdin=code, cwd=scratch, env=_TEST_ENVIRONMENT, timeout=_SECONDS)
             if not result.ok:
                 failed = error(
                     "smoke-failed",
-                    f"The smoke test of {spec.title} failed on {provider.upper()}.\n{result.complaint}",
+                    f"The smoke test of {plan.package} failed on {provider.upper()}.\n{result.complaint}",
                     "Check the recipe's settings and its [smoke] table.",
                 )
                 raise SmokeError.of([*known_causes(result.stderr), failed])
         last_line = result.stdout.strip().rpartition("\n")[2]
-        return SmokeResult(last_line or f"{spec.title} passed its smoke test", provider)
+        return SmokeResult(last_line or f"{plan.package} passed its smoke test", provider)
 
     if smoke.cuda:
-        return _on_best_provider(attempt, spec, interpreter)
+        return _on_best_provider(attempt, plan.toolkit, interpreter)
     result = attempt("cpu")
-    if spec.toolchain.toolkit:
+    if plan.toolkit:
         message = "CUDA is untested: the recipe's smoke test runs only on the CPU."
         events.report(warning("cuda-unproven", message, "Give the recipe `smoke.code` for a GPU, and `smoke.cuda`."))
     return result

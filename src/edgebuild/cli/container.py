@@ -8,7 +8,7 @@ from edgebuild.cli.command import Outcome, command
 from edgebuild.cli.commands.build import BuildFlags, build_rows
 from edgebuild.cli.flags import flag
 from edgebuild.cli.program import Edgebuild
-from edgebuild.workflow.cross.inside import build_inside, build_relayed
+from edgebuild.workflow.in_container import build_inside, build_relayed
 
 
 @dataclass(frozen=True, kw_only=True)

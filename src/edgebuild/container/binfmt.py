@@ -31,13 +31,16 @@ def register() -> None:
         message = "There is no qemu-aarch64-static to register."
         raise RefusalError("qemu-missing", message, "sudo apt-get install -y qemu-user-static")
     handler = f":edgebuild-aarch64:M::{_escaped(_IDENTITY)}:{_escaped(_MASK)}:{qemu}:F"
-    result = run_as_root(["sh", "-c", _REGISTER, "sh", handler]) if may_become_root() else None
-    if not (result and result.ok):
-        raise RefusalError(
-            "binfmt-not-registered",
-            f"qemu could not be registered.\n{result.complaint if result else 'That takes root, and sudo refused.'}",
-            "As root: systemctl restart systemd-binfmt",
-        )
+    if not may_become_root():
+        raise _not_registered("That takes root, and sudo refused.")
+    result = run_as_root(["sh", "-c", _REGISTER, "sh", handler])
+    if not result.ok:
+        raise _not_registered(result.complaint)
+
+
+def _not_registered(why: str) -> RefusalError:
+    message = f"qemu could not be registered.\n{why}"
+    return RefusalError("binfmt-not-registered", message, "As root: systemctl restart systemd-binfmt")
 
 
 def _escaped(content: bytes) -> str:

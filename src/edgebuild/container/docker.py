@@ -76,10 +76,13 @@ class Docker:
     def build(self, build: Build, log: Path, on_line: Callable[[str], None] = events.log) -> process.Result:
         """`on_line` hears what the steps print. They use this machine's network, so that its servers are theirs."""
         argv = ["docker", "build", "--progress=plain", "--network=host", f"--file={build.dockerfile}"]
-        argv += [f"--target={build.stage}", *(f"--build-arg={name}={text}" for name, text in build.arguments.items())]
+        argv.append(f"--target={build.stage}")
+        argv += [f"--build-arg={name}={text}" for name, text in build.arguments.items()]
         argv += [f"--secret=id={name},{_csv(f'src={path}')}" for name, path in build.secrets.items()]
-        argv += [f"--output=type=local,{_csv(f'dest={build.output}')}"] if build.output else []
-        argv += [f"--tag={build.tag}", f"--platform=linux/{ARM64}"] if build.tag else []
+        if build.output:
+            argv.append(f"--output=type=local,{_csv(f'dest={build.output}')}")
+        if build.tag:
+            argv += [f"--tag={build.tag}", f"--platform=linux/{ARM64}"]
         return process.run(
             [*argv, str(build.dockerfile.parent)],
             env={"DOCKER_BUILDKIT": "1"},

@@ -119,7 +119,9 @@ class Receiver:
 
 
 def _decoded(line: str) -> _Event | None:
+    if not line.startswith(_MARK):
+        return None
     try:
-        return _DECODER.decode(line.removeprefix(_MARK)) if line.startswith(_MARK) else None
+        return _DECODER.decode(line.removeprefix(_MARK))
     except msgspec.DecodeError:
         return None

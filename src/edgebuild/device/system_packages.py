@@ -14,16 +14,24 @@ from edgebuild.targets.remedies import Command, as_text
 # A flashed device updates itself after its first start, and holds apt's and dpkg's locks meanwhile.
 _LOCKED = re.compile(r"Could not get lock|lock (?:was|is) locked by another process")
 _LOCK_PATIENCE_SECONDS, _LOCK_PAUSE_SECONDS = 600, 3
+_UPDATE = ("apt-get", "update")
 _DPKG_JOURNAL = Path("/var/lib/dpkg/updates")
 
 
-def with_preparations(commands: Sequence[Command]) -> list[Command]:
-    """apt has no package lists on a flashed device, and refuses to work after dpkg was cut off."""
+def with_package_lists(commands: Sequence[Command]) -> list[Command]:
+    """apt has no package lists on a flashed device."""
     commands = list(dict.fromkeys(commands))
-    if all(command[0] != "apt-get" for command in commands):
-        return commands
-    repair = [("dpkg", "--configure", "-a")] if any(_DPKG_JOURNAL.glob("[0-9]*")) else []
-    return [*repair, ("apt-get", "update"), *commands]
+    if any(command[0] == "apt-get" for command in commands):
+        return [_UPDATE, *commands]
+    return commands
+
+
+def with_preparations(commands: Sequence[Command]) -> list[Command]:
+    """For this machine, whose apt refuses to work if dpkg was cut off."""
+    commands = with_package_lists(commands)
+    if _UPDATE in commands and any(_DPKG_JOURNAL.glob("[0-9]*")):
+        return [("dpkg", "--configure", "-a"), *commands]
+    return commands
 
 
 def run_with_consent(commands: Sequence[Command], *, yes: bool) -> None:

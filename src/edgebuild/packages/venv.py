@@ -13,6 +13,10 @@ from edgebuild.targets.distributions import ORT_DISTRIBUTIONS, installed_distrib
 from edgebuild.targets.interpreter import Interpreter, find_interpreter
 
 
+def is_venv(folder: Path) -> bool:
+    return (folder / "pyvenv.cfg").is_file() and (folder / "bin/python").exists()
+
+
 def require_creatable(folder: Path) -> None:
     """Refuse a place where no environment can be made. Call it before any slow or privileged step."""
     name = os.path.realpath(folder)

@@ -1,105 +1,144 @@
-"""The reason for each choice in a plan, and how well it is proven."""
+"""The reason for each choice in a plan, and how well it is known."""
 
-import dataclasses
 from collections.abc import Iterator
 
+from edgebuild.plan import offers, rules
+from edgebuild.plan.candidates import Candidate, IndexWheel, LocalWheel, OwnRuntime, SourceBuild
 from edgebuild.plan.compilers import cxx_range, nvcc_range
 from edgebuild.plan.jobs import usable_memory_mb
-from edgebuild.plan.obstacles import genai_obstacles, ort_recipe
 from edgebuild.plan.plan import Decision, Plan
 from edgebuild.plan.request import Request
+from edgebuild.plan.selection import Selection
 from edgebuild.plan.spec import BuildSpec
-from edgebuild.plan.stacks import Stack
-from edgebuild.recipe.format import Evidence, Release
-from edgebuild.recipe.published import Published
+from edgebuild.recipe.format import Evidence
 from edgebuild.system.files import human_size
+from edgebuild.system.versions import major
 
 _ORIGINS = {"installed": "installed", "wheel": "your wheel", "tarball": "your tarball", "folder": "your folder"}
 
 
-def explain(request: Request, stack: Stack, plan: Plan) -> Iterator[Decision]:
-    # Named targets come from published tables, and only a probe measures free memory.
-    facts: Evidence = "probed" if request.builder.free_memory_mb is not None else "reported"
-    if stack.genai:
-        yield _genai(request, stack, stack.genai)
-    if plan.onnxruntime:
-        yield _onnxruntime(request, stack)
-    if stack.toolkit:
-        sms = ", ".join(map(str, request.wanted_sms))
-        why = "--cuda-home" if request.toolkit else "the first toolkit that suits"
-        yield _decision("CUDA", f"{stack.toolkit.version}, SM {sms}", f"{why}: {stack.toolkit.home}", facts)
-    else:
-        yield _decision("CUDA", "none", "--cpu" if request.cpu else "no GPU was found or named", facts)
-    for pin in plan.pins:
-        yield _decision("pin", pin, f"genai {plan.genai} misbehaves without it", "run")
+def explain(request: Request, selection: Selection, plan: Plan) -> Iterator[Decision]:
+    for candidate in reversed(selection.candidates):
+        yield _choice(request, selection, candidate)
+    yield _cuda(request, selection)
+    for candidate in selection.candidates:
+        for pin in candidate.recipe.pins_for(candidate.version):
+            yield Decision("pin", pin, f"{candidate.title} misbehaves without it", "run")
     for wheel in plan.downloads:
-        yield _decision("download", wheel.requirement, f"from {wheel.index or 'the package index'}", wheel.evidence)
-    for spec in plan.products:
-        yield from _compiling(request, plan, spec, facts)
+        for pin in wheel.pins:
+            yield Decision("pin", pin, f"{wheel.name} {wheel.version} does not import without it", wheel.evidence)
+        yield Decision("download", wheel.requirement, f"from {wheel.index or 'the package index'}", wheel.evidence)
+    for build, spec in zip(selection.source_builds, plan.products, strict=True):
+        yield from _compiling(request, plan, build, spec)
     if plan.specs:
-        yield _decision("memory", human_size(plan.memory_mb * 2**20), "at most, with every job at its peak", "inferred")
-        yield _decision("disk", human_size(plan.disk_mb * 2**20), "for sources and the build folder", "inferred")
+        yield Decision("memory", human_size(plan.memory_mb * 2**20), "at most, with every job at its peak", "inferred")
+        yield Decision("disk", human_size(plan.disk_mb * 2**20), "for sources and the build folder", "inferred")
 
 
-def _decision(subject: str, value: str, reason: str, evidence: Evidence) -> Decision:
-    return Decision(subject=subject, value=value, reason=reason, evidence=evidence)
-
-
-def _genai(request: Request, stack: Stack, chosen: Published | Release) -> Decision:
-    newer = [] if isinstance(chosen, Published) or request.checkout else _newer_than(request, chosen)
-    if isinstance(chosen, Published):
-        reason = "a published wheel suits, so nothing is compiled"
-    elif request.checkout:
-        reason = "--source" if request.checkout.source.folder else "--ref"
-    elif newer and (obstacle := next(genai_obstacles(request, dataclasses.replace(stack, genai=newer[-1])), None)):
-        reason = f"the newest that suits: {obstacle.message.splitlines()[0].rstrip('.')}"
+def _choice(request: Request, selection: Selection, candidate: Candidate) -> Decision:
+    evidence: Evidence = "probed"
+    if isinstance(candidate, SourceBuild):
+        reason, evidence = _why_compiled(request, selection, candidate), candidate.checkout.release.evidence
+    elif isinstance(candidate, IndexWheel) and candidate.from_users_index:
+        reason = "your index has it, and it passes the audit"
+    elif isinstance(candidate, IndexWheel):
+        reason, evidence = "a published wheel suits; it is audited once downloaded", candidate.download.evidence
+    elif isinstance(candidate, LocalWheel):
+        reason = f"your wheel: {candidate.path}"
+    elif isinstance(candidate, OwnRuntime) and candidate.runtime.kind == "version":
+        reason, evidence = "taken to be a wheel that suits the target", "inferred"
+    elif isinstance(candidate, OwnRuntime):
+        reason = f"{_ORIGINS[candidate.runtime.kind]}: {candidate.runtime.path}"
     else:
-        reason = "the newest release, and it suits this ORT, CUDA, compiler and Python"
-    return _decision(request.recipe.short_name, chosen.version, reason, chosen.evidence)
+        reason = "installed, and it passes its smoke test"
+    return Decision(candidate.recipe.short_name, candidate.version, reason, evidence)
 
 
-def _newer_than(request: Request, release: Release) -> list[Release]:
-    releases = request.recipe.newest_first()
-    return releases[: releases.index(release)]
+def _why_compiled(request: Request, selection: Selection, build: SourceBuild) -> str:
+    if build is not selection.main:
+        return "no published wheel suits, so it is compiled"
+    if request.checkout:
+        return "--source" if request.checkout.source.folder else "--ref"
+    offered = offers.candidates(request, build.recipe, selection.toolkit)
+    releases = [candidate for candidate in offered if isinstance(candidate, SourceBuild)]
+    place = releases.index(build)
+    if place > 0:
+        next_newer = releases[place - 1]
+        obstacles = [
+            *rules.check_candidate(request, next_newer, selection.toolkit),
+            *rules.check_links(request, (*selection.candidates[:-1], next_newer), selection.toolkit),
+        ]
+        if obstacles:
+            return f"the newest that suits: {obstacles[0].message.splitlines()[0].rstrip('.')}"
+    return "the newest release, and it suits this machine"
 
 
-def _onnxruntime(request: Request, stack: Stack) -> Decision:
-    ort = stack.ort
-    if isinstance(ort, Published):
-        return _decision("onnxruntime", ort.version, "a published wheel suits; audited once downloaded", ort.evidence)
-    if isinstance(ort, Release):
-        why = (
-            "--recipe" if request.recipe.short_name == "onnxruntime" else "no published wheel suits, so it is compiled"
+def _cuda(request: Request, selection: Selection) -> Decision:
+    toolkit, evidence = selection.toolkit, _evidence_of_facts(request)
+    if toolkit:
+        sms = ", ".join(map(str, request.wanted_sms)) or "unknown"
+        why = "--cuda-home" if request.toolkit else "the first toolkit that suits"
+        return Decision("CUDA", f"{toolkit.version}, SM {sms}", f"{why}: {toolkit.home}", evidence)
+    if request.cpu:
+        return Decision("CUDA", "none", "--cpu", evidence)
+    if not request.recipe.uses_cuda:
+        return Decision("CUDA", "none", f"{request.recipe.name} does not use it", "read")
+    return Decision("CUDA", "none", "no GPU was found or named", evidence)
+
+
+def _compiling(request: Request, plan: Plan, build: SourceBuild, spec: BuildSpec) -> Iterator[Decision]:
+    if spec.source.repository:
+        at = spec.source.commit or spec.source.ref
+        yield Decision("download", spec.source.repository, f"at {at}, and what CMake fetches", "read")
+    elif spec.source.sdist:
+        yield Decision(
+            "download", f"{spec.source.sdist} {spec.source.ref}", "its sdist, from the package index", "read"
         )
-        return _decision("onnxruntime", ort.version, why, ort.evidence)
-    if ort.kind == "version":
-        return _decision("onnxruntime", ort.version, "taken to be a wheel that suits the target", "inferred")
-    return _decision("onnxruntime", ort.version, f"{_ORIGINS[ort.kind]}: {ort.path}", "probed")
+    how = [build.recipe.duration]
+    if spec.unity:
+        how.append("unity build")
+    if plan.canary_of(spec):
+        how.append("after the canary")
+    yield Decision("compile", spec.title, "; ".join(filter(None, how)), build.checkout.release.evidence)
+    yield from _what_was_run(build, spec)
+    yield from _compilers(build, spec)
+    yield _jobs(request, plan, spec)
 
 
-def _compiling(request: Request, plan: Plan, spec: BuildSpec, facts: Evidence) -> Iterator[Decision]:
-    recipe = ort_recipe(request) if spec.short_name == "onnxruntime" else request.recipe
-    tools, source = spec.toolchain, spec.source
-    requirements = recipe.requirements_for(spec.version, tools.toolkit.version if tools.toolkit else None)
-    release = recipe.find_release(spec.version)
-    evidence = release.evidence if release else "inferred"
-    if source.repository:
-        yield _decision(
-            "download", source.repository, f"at {source.commit or source.ref}, and what CMake fetches", "read"
-        )
-    how = [recipe.duration, "unity build" if spec.unity else "", "after the canary" if plan.canary_of(spec) else ""]
-    yield _decision("compile", spec.title, "; ".join(filter(None, how)), evidence)
-    yield _decision("  C++", f"GCC {tools.gcc.version}", f"{tools.gcc.cxx}; needs {cxx_range(requirements)}", "read")
+def _what_was_run(build: SourceBuild, spec: BuildSpec) -> Iterator[Decision]:
+    """The mark "run" is for the combinations that were really built, which need not be the user's."""
+    tested, tools = build.checkout.release.tested, spec.toolchain
+    cuda = major(tools.toolkit.version) if tools.toolkit else None
+    if not tested or any(run.cuda == cuda and run.arch == tools.arch for run in tested):
+        return
+    runs = " and ".join(f"CUDA {run.cuda} on {run.arch}" for run in tested)
+    this = f"CUDA {cuda}" if cuda else "the CPU"
+    yield Decision("  not run", f"{this} on {tools.arch}", f"this release was run only with {runs}", "inferred")
+
+
+def _compilers(build: SourceBuild, spec: BuildSpec) -> Iterator[Decision]:
+    tools = spec.toolchain
+    requirements = build.recipe.requirements_for(build.version, tools.toolkit.version if tools.toolkit else None)
+    yield Decision("  C++", f"GCC {tools.gcc.version}", _with_range(tools.gcc.cxx, cxx_range(requirements)), "read")
     if tools.toolkit and tools.nvcc_gcc:
-        yield _decision(
-            "  nvcc host",
-            f"GCC {tools.nvcc_gcc.version}",
-            f"{tools.nvcc_gcc.cxx}; needs {nvcc_range(requirements, tools.toolkit)}",
-            "read" if tools.nvcc_gcc == tools.gcc else "inferred",
-        )
-    memory = usable_memory_mb(request.builder)
-    capacity = (
-        f"{request.builder.cores or 'unknown'} cores, {'unknown' if memory is None else memory} MiB free, "
-        f"{spec.memory_per_job_mb} MiB a job"
-    )
-    yield _decision("  jobs", str(plan.jobs[spec.name]), "--jobs" if request.jobs else capacity, facts)
+        reason = _with_range(tools.nvcc_gcc.cxx, nvcc_range(requirements, tools.toolkit))
+        evidence: Evidence = "read" if tools.nvcc_gcc == tools.gcc else "inferred"
+        yield Decision("  nvcc host", f"GCC {tools.nvcc_gcc.version}", reason, evidence)
+
+
+def _with_range(program: str, versions: str) -> str:
+    return f"{program}; needs {versions}" if versions else program
+
+
+def _jobs(request: Request, plan: Plan, spec: BuildSpec) -> Decision:
+    reason = "--jobs"
+    if not request.jobs:
+        memory = usable_memory_mb(request.builder)
+        free = "unknown" if memory is None else memory
+        reason = f"{request.builder.cores or 'unknown'} cores, {free} MiB free, {spec.memory_per_job_mb} MiB a job"
+    return Decision("  jobs", str(plan.jobs[spec.name]), reason, _evidence_of_facts(request))
+
+
+def _evidence_of_facts(request: Request) -> Evidence:
+    """Named targets come from published tables, and only a probe measures free memory."""
+    return "reported" if request.builder.free_memory_mb is None else "probed"

@@ -9,11 +9,17 @@ _SYSTEM_MB = 1500
 def usable_memory_mb(builder: Target) -> int | None:
     if builder.free_memory_mb is not None:
         return builder.free_memory_mb
-    return max(builder.memory_mb - _SYSTEM_MB, 0) if builder.memory_mb else None
+    if builder.memory_mb:
+        return max(builder.memory_mb - _SYSTEM_MB, 0)
+    return None
 
 
 def choose_jobs(builder: Target, memory_per_job_mb: int) -> int:
     """Swap does not count: it saves one large job from being killed, but makes several crawl."""
+    limits = []
+    if builder.cores is not None:
+        limits.append(builder.cores)
     memory = usable_memory_mb(builder)
-    limits = (builder.cores, None if memory is None else memory // memory_per_job_mb)
-    return max(1, min((limit for limit in limits if limit is not None), default=1))
+    if memory is not None:
+        limits.append(memory // memory_per_job_mb)
+    return max(1, min(limits, default=1))

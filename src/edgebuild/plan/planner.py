@@ -1,53 +1,124 @@
 """Facts in, a Plan or a refusal out. Nothing here reads a file or starts a process."""
 
+from collections.abc import Iterator, Sequence
+
 from msgspec import structs
 
 from edgebuild.errors import RefusalError
 from edgebuild.findings import Finding, forced
-from edgebuild.ort.runtime import Runtime
-from edgebuild.plan.cautions import cautions
-from edgebuild.plan.choose import nearest_stack, working_stack
+from edgebuild.plan.candidates import LocalWheel, SourceBuild
+from edgebuild.plan.compilers import choose_compilers
 from edgebuild.plan.decisions import explain
 from edgebuild.plan.jobs import choose_jobs
 from edgebuild.plan.plan import Plan
+from edgebuild.plan.refusal import explain_absence, explain_miss
 from edgebuild.plan.request import Request
-from edgebuild.plan.stack_specs import specs_for
-from edgebuild.plan.stacks import Stack
-from edgebuild.plan.way_out import find_way_out
-from edgebuild.recipe.published import Published
+from edgebuild.plan.selection import Selection, nearest_miss, select
+from edgebuild.plan.spec import BuildSpec, Toolchain
+from edgebuild.plan.specs import build_specs
+from edgebuild.plan.suggestions import suggest
+from edgebuild.plan.warnings import warnings_for
+from edgebuild.targets.distributions import GENAI_DISTRIBUTIONS, ORT_DISTRIBUTIONS
 
 
 def make_plan(request: Request) -> tuple[Plan, list[Finding]]:
-    """The plan and its warnings. A refusal holds every cause, and the way out if there is one."""
-    stack = working_stack(request)
+    """The plan and its warnings. A refusal holds every cause, and a suggested fix if there is one."""
+    selection = select(request)
     overruled: list[Finding] = []
-    if stack is None:
-        stack, obstacles = nearest_stack(request)
+    if selection is None:
+        miss = nearest_miss(request)
+        if miss is None:
+            raise _refusal(request, explain_absence(request))
         if not request.force:
-            way_out = find_way_out(request)
-            raise RefusalError.of([*obstacles, *([way_out.finding] if way_out else [])])
-        overruled = forced(obstacles)
-    plan = _plan(request, stack)
-    plan = structs.replace(plan, decisions=tuple(explain(request, stack, plan)))
-    return plan, [*overruled, *cautions(request, stack, plan)]
+            raise _refusal(request, explain_miss(request, miss))
+        selection, overruled = miss.selection, forced(miss.obstacles)
+    plan = _plan(request, selection)
+    plan = structs.replace(plan, decisions=tuple(explain(request, selection, plan)))
+    return plan, [*overruled, *warnings_for(request, selection, plan)]
 
 
-def _plan(request: Request, stack: Stack) -> Plan:
-    specs = tuple(specs_for(request, stack))
+def _refusal(request: Request, causes: list[Finding]) -> RefusalError:
+    suggestion = suggest(request) if request.may_compile else None
+    if suggestion:
+        return RefusalError.of([*causes, suggestion.finding])
+    return RefusalError.of(causes)
+
+
+def _plan(request: Request, selection: Selection) -> Plan:
+    specs = tuple(_specs(request, selection))
     jobs = {spec.name: request.jobs or choose_jobs(request.builder, spec.memory_per_job_mb) for spec in specs}
-    genai = stack.genai.version if stack.genai and request.recipe.short_name == "genai" else None
     return Plan(
-        genai=genai,
-        onnxruntime=specs[-1].onnxruntime if specs else stack.ort.version,
+        package=f"{request.recipe.name} {selection.main.version}",
+        genai=_version_of(selection, GENAI_DISTRIBUTIONS),
+        onnxruntime=_version_of(selection, ORT_DISTRIBUTIONS),
         target=request.target,
         python=request.python,
         model=request.model,
-        runtime=stack.ort if isinstance(stack.ort, Runtime) and request.recipe.depends else None,
+        toolkit=selection.toolkit,
+        sms=request.wanted_sms,
+        runtime=request.own_runtime.runtime if request.own_runtime else None,
         ort_headers=request.ort_headers,
-        downloads=tuple(wheel for wheel in (stack.ort, stack.genai) if isinstance(wheel, Published)),
+        wheels=tuple(str(wheel.path) for wheel in selection.candidates if isinstance(wheel, LocalWheel)),
+        downloads=tuple(wheel.download for wheel in selection.downloads),
         specs=specs,
-        pins=request.recipe.pins_for(genai) if genai else (),
+        pins=_pins(selection),
+        smoke=request.recipe.smoke,
         jobs=jobs,
         disk_mb=max((spec.disk_mb for spec in specs), default=0),
         memory_mb=max((spec.memory_per_job_mb * jobs[spec.name] for spec in specs), default=0),
+    )
+
+
+def _version_of(selection: Selection, distributions: Sequence[str]) -> str | None:
+    for candidate in selection.candidates:
+        if set(candidate.recipe.distributions).intersection(distributions):
+            return candidate.version
+    return None
+
+
+def _pins(selection: Selection) -> tuple[str, ...]:
+    pins: list[str] = []
+    for candidate in selection.candidates:
+        pins += candidate.recipe.pins_for(candidate.version)
+    for wheel in selection.downloads:
+        pins += wheel.download.pins
+    return tuple(dict.fromkeys(pins))
+
+
+def _specs(request: Request, selection: Selection) -> Iterator[BuildSpec]:
+    """Each long build, with its canary before it. The user's definitions are for the package that was asked for."""
+    versions = {candidate.recipe.name: candidate.version for candidate in selection.candidates}
+    for build in selection.source_builds:
+        yield from build_specs(
+            build.recipe,
+            build.checkout,
+            _toolchain(request, selection, build),
+            canary=request.canary,
+            dependencies={name: versions[name] for name in build.recipe.depends},
+            defines=request.defines if build is selection.main else {},
+            environment=request.environment,
+        )
+
+
+def _toolchain(request: Request, selection: Selection, build: SourceBuild) -> Toolchain:
+    builder, toolkit = request.builder, selection.toolkit
+    can_use_cuda = toolkit is not None and toolkit.has_nvcc and bool(request.wanted_sms)
+    if not builder.compilers or (request.wants_cuda and not can_use_cuda):
+        raise RefusalError(
+            "cannot-force",
+            "Even --force needs a GCC and, for CUDA, a toolkit and an SM.",
+            "Run the command without --force to see the suggested fix.",
+        )
+    requirements = build.recipe.requirements_for(build.version, toolkit.version if toolkit else None)
+    chosen = choose_compilers(builder.compilers, requirements, toolkit)
+    gcc = chosen.cxx or builder.compilers[0]  # under --force, an unsuitable one is tried
+    return Toolchain(
+        arch=request.target.arch,
+        python=builder.python,
+        glibc=builder.glibc,
+        gcc=gcc,
+        nvcc_gcc=(chosen.nvcc_host or gcc) if toolkit else None,
+        toolkit=toolkit,
+        sms=request.wanted_sms,
+        defines=request.cross_defines or {},
     )

@@ -2,55 +2,98 @@
 
 from dataclasses import dataclass, field
 
-from edgebuild.findings import Finding
 from edgebuild.model.needs import Need
 from edgebuild.ort.runtime import Runtime
+from edgebuild.plan.candidates import OwnRuntime, Prebuilt
 from edgebuild.plan.spec import Checkout
 from edgebuild.recipe.format import Recipe
-from edgebuild.recipe.published import Published
 from edgebuild.targets.target import Target, Toolkit
+
+JETSON_INDEX = "jetson"  # as --ort-index, it accepts the third party's index that the table of wheels names
+
+Flag = tuple[str, ...]  # its name, and its value if it takes one
 
 
 @dataclass(frozen=True, kw_only=True)
 class Request:
-    target: Target  # where the wheel must work
-    builder: Target  # where it is compiled: the same, but for a container or a cross build
-    recipe: Recipe
-    ort_recipe: Recipe
-    canary: Recipe
-    published: tuple[Published, ...] = ()
-    runtime: Runtime | None = None  # None leaves the choice of ORT to the planner
-    runtime_faults: tuple[Finding, ...] = ()  # what the audit holds against `runtime`
-    installed: Runtime | None = None
-    checkout: Checkout | None = None
+    """The commands differ only in the `wheels` that they offer, and in whether they may compile."""
+
+    # The machines.
+    target: Target  # where the wheels must work
+    builder: Target  # where they are compiled: the same, but for a container or a cross build
     python: str | None = None
+    installed_ort: Runtime | None = None
+    cross_defines: dict[str, str] | None = None  # None for a native build
+    emulated: bool = False  # the target's own compilers run in its image, so any recipe can be built
+
+    # The packages, and the ways to get them.
+    recipe: Recipe
+    dependencies: tuple[Recipe, ...]  # in the order to build them
+    canary: Recipe
+    own_runtime: OwnRuntime | None = None  # None leaves the choice of ORT to the planner
+    wheels: tuple[Prebuilt, ...] = ()  # best first
+    may_compile: bool = True
+    settled: tuple[str, ...] = ()  # the packages for which the user's own wheels leave no other choice
+
+    # What the user asks for.
+    checkout: Checkout | None = None
     cpu: bool = False
+    cuda: bool = False  # even where no GPU, toolkit or SM asks for it
     toolkit: Toolkit | None = None
     sms: tuple[int, ...] = ()
     defines: dict[str, str] = field(default_factory=dict)
     environment: dict[str, str] = field(default_factory=dict)
-    cross_defines: dict[str, str] | None = None  # None for a native build
     jobs: int | None = None
     model: str | None = None
     needs: tuple[Need, ...] = ()
     ort_headers: str | None = None
-    ort_index: str | None = None
-    published_genai: bool = False  # a published genai may stand in for a build
+    ort_index: str | None = None  # without its credentials
     installs: bool = True
+    must_run: bool = False  # the target is to be left ready to run, so it must have what the wheels load
     force: bool = False
-    command: tuple[tuple[str, ...], ...] = (("edgebuild", "build"),)  # as typed, flag by flag, for the way out
+    command: tuple[Flag, ...] = (("edgebuild", "build"),)  # as typed, for suggesting another
+
+    @property
+    def packages(self) -> tuple[Recipe, ...]:
+        return (*self.dependencies, self.recipe)
 
     @property
     def wants_cuda(self) -> bool:
-        return not self.cpu and self.recipe.uses_cuda and bool(self.toolkit or self.sms or self.target.has_gpu)
+        if self.cpu or not self.recipe.uses_cuda:
+            return False
+        return bool(self.cuda or self.toolkit or self.sms or self.target.has_gpu)
 
     @property
     def wanted_sms(self) -> tuple[int, ...]:
-        return (self.sms or ((self.target.sm,) if self.target.sm else ())) if self.wants_cuda else ()
+        if not self.wants_cuda:
+            return ()
+        if self.sms or self.target.sm is None:
+            return self.sms
+        return (self.target.sm,)
+
+    def wants_cuda_in(self, package: Recipe) -> bool:
+        """The canary's CUDA code does not go through ORT, so the far smaller CPU wheel serves it."""
+        return self.wants_cuda and (package is self.recipe or self.recipe.needs_cuda_dependencies)
+
+    def distributions_of(self, package: Recipe) -> list[str]:
+        """The names under which its wheels will do, best first."""
+        names = [package.distribution(cuda=self.wants_cuda_in(package)), package.distribution(cuda=self.wants_cuda)]
+        return list(dict.fromkeys(names))
+
+    def may_download(self, package: Recipe) -> bool:
+        """No index can stand in for the user's own wheel, checkout or definitions."""
+        if package.name in self.settled or (self.own_runtime and self.own_runtime.recipe is package):
+            return False
+        return package is not self.recipe or not (self.checkout or self.defines)
 
     @property
     def running_ort(self) -> Runtime | None:
-        """The user's wheel that genai will load."""
-        if self.runtime and not self.runtime.is_wheel:
-            return self.installed if self.installs else None
-        return self.runtime
+        """The user's wheel that will be loaded. A tarball or a folder serves only the build."""
+        if self.own_runtime is None:
+            return None
+        if self.own_runtime.runtime.is_wheel:
+            return self.own_runtime.runtime
+        return self.installed_ort if self.installs else None
+
+    def has_flag(self, name: str) -> bool:
+        return any(flag[0] == name for flag in self.command)

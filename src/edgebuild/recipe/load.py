@@ -38,6 +38,16 @@ def load_recipe(name_or_file: str) -> Recipe:
     return replace(recipe, settings=tuple(_with_include_beside(path, entry) for entry in recipe.settings))
 
 
+def load_dependencies(recipe: Recipe) -> tuple[Recipe, ...]:
+    """The recipes that one depends on, directly or not, each after its own dependencies."""
+    found: dict[str, Recipe] = {}
+    for name in recipe.depends:
+        dependency = load_recipe(name)
+        for each in (*load_dependencies(dependency), dependency):
+            found.setdefault(each.name, each)
+    return tuple(found.values())
+
+
 def _shipped_recipes() -> dict[str, Path]:
     return {path.stem: path for path in shipped("recipes").glob("*.toml")}
 

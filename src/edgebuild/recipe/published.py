@@ -6,13 +6,12 @@ import msgspec
 
 from edgebuild.recipe.format import Evidence
 from edgebuild.system import documents
-from edgebuild.system.versions import major, satisfies
-from edgebuild.targets.distributions import ORT_DISTRIBUTIONS
-from edgebuild.targets.target import Target, Toolkit
+from edgebuild.system.versions import satisfies
+from edgebuild.targets.target import Target
 
 
 class Published(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    """`cuda` and `cudnn` are major versions; `sms` is empty where the wheel serves every common GPU."""
+    """A wheel on an index. `python`, `glibc` and `onnxruntime` are specifiers; `cuda` and `cudnn` major versions."""
 
     name: str
     version: str
@@ -21,29 +20,25 @@ class Published(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields
     glibc: str
     cuda: int | None = None
     cudnn: int | None = None
-    sms: tuple[int, ...] = ()
+    gpu_code: tuple[str, ...] = ()  # as `audit` names it; empty where the wheel serves every common GPU
+    sms: tuple[int, ...] = ()  # those that `gpu_code` was compiled for
     onnxruntime: str = ""
-    index: str | None = None
+    pins: tuple[str, ...] = ()  # what it needs beyond what its metadata says
+    index: str | None = None  # without credentials; None for the one in pip's settings
+    sha256: str | None = None
     evidence: Evidence = "read"
-
-    @property
-    def is_onnxruntime(self) -> bool:
-        return self.name in ORT_DISTRIBUTIONS
 
     @property
     def requirement(self) -> str:
         return f"{self.name}=={self.version}"
 
-    def suits(self, target: Target, toolkit: Toolkit | None, sms: tuple[int, ...]) -> bool:
-        """With no toolkit, only a CPU wheel suits."""
-        return (
-            target.arch in self.arch
-            and (target.python is None or satisfies(target.python, self.python))
-            and (target.glibc is None or satisfies(target.glibc, self.glibc))
-            and self.cuda == (major(toolkit.version) if toolkit else None)
-            and (self.cudnn is None or target.cudnn is None or self.cudnn == major(target.cudnn))
-            and (not self.sms or set(sms) <= set(self.sms))
-        )
+    def is_for(self, target: Target) -> bool:
+        """Whether an installer there would take it. What is unknown of the target does not count against it."""
+        if target.python and not satisfies(target.python, self.python):
+            return False
+        if target.glibc and not satisfies(target.glibc, self.glibc):
+            return False
+        return target.arch in self.arch
 
 
 class _Table(msgspec.Struct, forbid_unknown_fields=True):

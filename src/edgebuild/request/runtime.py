@@ -1,31 +1,70 @@
-"""The user's own ONNX Runtime."""
+"""The user's own ONNX Runtime as a candidate, with its audit."""
 
+import dataclasses
 from pathlib import Path
 
 from edgebuild.audit.cached import audit
+from edgebuild.audit.gpu import check_gpu_code
+from edgebuild.errors import InputError
 from edgebuild.findings import Finding
+from edgebuild.options import BuildOptions
+from edgebuild.ort.locate import find_runtime
 from edgebuild.ort.runtime import CUDA_PROVIDER, Runtime
+from edgebuild.plan.candidates import OwnRuntime
+from edgebuild.plan.offers import is_onnxruntime
+from edgebuild.plan.request import Request
 from edgebuild.system.cache import Cache
-from edgebuild.targets.target import Target
 
 # The planner has its own rules for these, which follow the toolkit that it picks.
-_PLANNED = ("wheel-cuda", "wheel-cudnn")
+_LEFT_TO_THE_PLANNER = ("wheel-cuda", "wheel-cudnn")
 
 
-def runtime_faults(runtime: Runtime | None, target: Target, cache: Cache) -> tuple[Finding, ...]:
-    """Why the user's own ORT cannot serve this target, beyond what its version tells."""
-    if runtime and runtime.kind == "wheel":
-        findings = audit(Path(runtime.path), target, cache)
-    elif runtime and runtime.kind == "installed" and runtime.has_cuda and target.sm:
-        question = ["GPU code", runtime.libraries[CUDA_PROVIDER], target.sm]
-        findings = cache.remember(question, list[Finding], lambda: _gpu_code(Path(runtime.path), target))
-    else:
-        findings = []
-    return tuple(finding for finding in findings if finding.severity == "error" and finding.code not in _PLANNED)
+def with_own_runtime(request: Request, options: BuildOptions, cache: Cache, *, preview: bool) -> Request:
+    """The request with the ORT that `--ort` names, or else with the installed one unless `--new-ort` is given."""
+    recipe = next((package for package in request.dependencies if is_onnxruntime(package)), None)
+    if recipe is None or options.new_ort:
+        return request
+    runtime = find_runtime(options.ort, None, cache) if options.ort else request.installed_ort
+    if runtime is None:
+        return request
+    if options.ort and runtime.kind == "version":
+        return _with_bare_version(request, OwnRuntime.of(recipe, _as_asked(runtime, options)), preview=preview)
+    faults = runtime_faults(runtime, request, cache)
+    return dataclasses.replace(request, own_runtime=OwnRuntime.of(recipe, runtime, faults))
 
 
-def _gpu_code(folder: Path, target: Target) -> list[Finding]:
-    from edgebuild.audit.gpu import check_gpu_code
-    from edgebuild.binary.elf import read_elf
+def runtime_faults(runtime: Runtime, request: Request, cache: Cache) -> tuple[Finding, ...]:
+    """Why an ORT cannot serve the target, beyond what its version and the names of its libraries tell."""
+    findings = []
+    if runtime.kind == "wheel":
+        findings = audit(Path(runtime.path), request.target, cache, request.wanted_sms)
+    elif runtime.kind == "installed" and runtime.has_cuda and request.wanted_sms:
+        question = ["GPU code", runtime.libraries[CUDA_PROVIDER], request.wanted_sms]
+        findings = cache.remember(question, list[Finding], lambda: _check_provider(Path(runtime.path), request))
+    ignored = set(_LEFT_TO_THE_PLANNER)
+    if not request.wants_cuda:
+        ignored.add("wheel-gpu-code")
+    return tuple(finding for finding in findings if finding.severity == "error" and finding.code not in ignored)
 
-    return list(check_gpu_code({CUDA_PROVIDER: read_elf(folder / CUDA_PROVIDER)}, target))
+
+def _as_asked(version: Runtime, options: BuildOptions) -> Runtime:
+    """A bare version stands for the wheel that suits the build."""
+    return Runtime(kind="version", version=version.version) if options.cpu else version
+
+
+def _with_bare_version(request: Request, runtime: OwnRuntime, *, preview: bool) -> Request:
+    if not preview:
+        raise InputError(
+            "ort-not-found",
+            f"--ort {runtime.version} is only a version, and a build needs the library itself.",
+            "Give --ort a wheel, a tarball or a folder; or use --new-ort.",
+        )
+    command = tuple(flag for flag in request.command if flag[0] != "--ort")  # no real command takes a version
+    return dataclasses.replace(request, own_runtime=runtime, command=command)
+
+
+def _check_provider(folder: Path, request: Request) -> list[Finding]:
+    from edgebuild.binary.elf import read_elf  # slow to import, and the answer is nearly always remembered
+
+    provider = {CUDA_PROVIDER: read_elf(folder / CUDA_PROVIDER)}
+    return list(check_gpu_code(provider, request.target, request.wanted_sms))

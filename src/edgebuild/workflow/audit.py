@@ -9,9 +9,9 @@ from edgebuild.audit.wheel import inspect_wheel, judge
 from edgebuild.binary.elf import Elf
 from edgebuild.binary.wheel import Wheel
 from edgebuild.findings import Finding
+from edgebuild.request.target import resolve_target
 from edgebuild.system.cache import Cache
 from edgebuild.targets.target import Target
-from edgebuild.workflow.context import resolve_target
 
 
 @dataclass(frozen=True, kw_only=True)

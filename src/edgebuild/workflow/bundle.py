@@ -1,4 +1,4 @@
-"""One file for a device that has no network."""
+"""`bundle`: one file for a device that has no network."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,9 +8,9 @@ from edgebuild.device.bundle import write_bundle
 from edgebuild.device.manifest import Manifest
 from edgebuild.errors import InputError
 from edgebuild.options import BundleOptions
+from edgebuild.request.target import resolve_target
 from edgebuild.system.cache import Cache
 from edgebuild.targets.target import Target
-from edgebuild.workflow.context import resolve_target
 from edgebuild.workflow.shipping import shipment_for
 
 
@@ -25,9 +25,8 @@ class BundleResult:
 def bundle(options: BundleOptions, cache: Cache) -> BundleResult:
     target = resolve_target(options.target, options.python, cache)
     path = options.output or Path("dist", f"{target.name}.bundle").absolute()
-    if path.exists() and not path.is_file():
-        raise InputError("output-in-use", f"{path} is not a file.", "Give --output the name of the bundle itself.")
-    events.publish("target", target)
+    if path.is_dir():
+        raise InputError("output-in-use", f"{path} is a folder.", "Give --output the name of the bundle itself.")
     shipment = shipment_for(target, options, cache)
     write_bundle(path, shipment)
     manifest = shipment.manifest

@@ -2,7 +2,6 @@
 
 import sys
 
-from edgebuild import events
 from edgebuild.device.bundle import read_bundle
 from edgebuild.device.hosts import HostReport, on_each
 from edgebuild.device.installer import Installer
@@ -14,12 +13,10 @@ from edgebuild.workflow.shipping import shipment_for
 
 
 def deploy(options: DeployOptions, cache: Cache) -> list[HostReport]:
-    bundled = options.bundle and read_bundle(options.bundle, Installer(sys.executable), cache)
+    bundled = read_bundle(options.bundle, Installer(sys.executable), cache) if options.bundle else None
 
     def deploy_to(installer: Installer) -> Release:
-        if not (shipment := bundled):
-            events.publish("target", target := probe_device(installer))
-            shipment = shipment_for(target, options, cache)
+        shipment = bundled or shipment_for(probe_device(installer), options, cache)
         return installer.install(shipment, options.venv, force=options.force, timeout=options.timeout)
 
     return on_each(options.host, options.python, options.ssh_config, deploy_to)

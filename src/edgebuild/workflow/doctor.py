@@ -11,7 +11,7 @@ from edgebuild.options import clash
 from edgebuild.ort.locate import installed_runtime
 from edgebuild.ort.numpy_abi import numpy_findings
 from edgebuild.packages.environment import Environment, inspected_interpreter
-from edgebuild.plan.lacks import lacks
+from edgebuild.plan.health import check_health
 from edgebuild.recipe.load import GENAI, load_recipe
 from edgebuild.system.cache import Cache
 from edgebuild.targets.file import load_target, save_target
@@ -55,7 +55,7 @@ def doctor(
 
 
 def _examine(target: Target, *, python: str | None = None) -> DoctorResult:
-    return DoctorResult(target, lacks(target, load_recipe(GENAI), python))
+    return DoctorResult(target, check_health(target, load_recipe(GENAI), python))
 
 
 def _examine_device(host: str, python: str, ssh_config: Path | None) -> DoctorResult:

@@ -7,7 +7,9 @@ from pathlib import Path
 from edgebuild import events
 from edgebuild.audit.cached import audit, require
 from edgebuild.binary.wheel import read_wheel
+from edgebuild.builder.record import toolkit_that_built
 from edgebuild.packages.environment import opened, require_distinct
+from edgebuild.packages.loader_path import loader_wheels
 from edgebuild.packages.requirements import add_wheels, genai_pins, warn_of_missing_onnxruntime
 from edgebuild.packages.wheelhouse import Wheelhouse
 from edgebuild.system.cache import Cache
@@ -36,7 +38,8 @@ def install(paths: Sequence[Path], python: str | None, cache: Cache, *, force: b
         for wheel in wheels:
             findings += audit(wheel.path, target, cache)
         require(findings, force=force)
-        change = add_wheels(environment, wheels, genai_pins(wheels), Wheelhouse.of(target, cache))
+        loader = loader_wheels(target, toolkit_that_built(wheels), environment.versions(), cache)
+        change = add_wheels(environment, [*wheels, *loader], genai_pins(wheels), Wheelhouse.of(target, cache))
         warn_of_missing_onnxruntime(environment, wheels)
         journal = change.read() if change else None
     result = InstallResult(journal.installed, journal.removed) if journal else InstallResult({}, {})

@@ -10,7 +10,7 @@ from edgebuild.ort.locate import find_runtime, installed_runtime
 from edgebuild.ort.runtime import Runtime
 from edgebuild.ort.stage import require_library, update_home
 from edgebuild.packages.environment import inspected_interpreter
-from edgebuild.plan.obstacles import rival_orts
+from edgebuild.plan.rules import check_rival_orts
 from edgebuild.recipe.load import GENAI, load_recipe
 from edgebuild.system.cache import Cache
 from edgebuild.targets.distributions import installed_distributions
@@ -34,8 +34,8 @@ def make_ort_home(
 def _installed(python: str | None, cache: Cache) -> Runtime:
     interpreter = inspected_interpreter(python)
     versions = {name: found.version for name, found in installed_distributions(interpreter, cache).items()}
-    if rivals := rival_orts(versions, interpreter.executable):
-        raise RefusalError.of([rivals])
+    if rivals := list(check_rival_orts(versions, interpreter.executable)):
+        raise RefusalError.of(rivals)
     if runtime := installed_runtime(interpreter, cache):
         return runtime
     raise RefusalError(

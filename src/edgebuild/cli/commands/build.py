@@ -31,7 +31,7 @@ class DemoFlags(PythonFlags):
 
 @command
 def plan(flags: PlanFlags) -> Outcome:
-    """Say what `build` would do and why, or why it cannot. Nothing is downloaded or changed."""
+    """Say what `build` would do and why, or why it cannot. Nothing is compiled or installed."""
     planned = api.plan(flags, save=flags.save, cache=flags.cache)
     return Outcome(rows=plan_rows(planned), text=f"Saved to {flags.save}." if flags.save else "", wrap=True)
 
@@ -64,19 +64,19 @@ def plan_rows(planned: "api.Plan") -> list[tuple[str, ...]]:
 
 def build_rows(result: "api.BuildResult") -> list[tuple[str, ...]]:
     rows: list[tuple[str, ...]] = []
-    for product in result.made.products:
+    for product in result.obtained.products:
         path = _shortest(product.path)
         rows.append(("wheel", f"{path} (cached)" if product.cached else str(path)))
-    for product in result.made.products:
+    for product in result.obtained.products:
         if product.compilation and product.compilation.text:
             rows.append(("compiled", product.compilation.text))
     if result.installed_into:
-        names = ", ".join(f"{wheel.name} {wheel.version}" for wheel in result.made.wheels)
+        names = ", ".join(f"{wheel.name} {wheel.version}" for wheel in result.obtained.wheels)
         rows.append(("installed", f"{names} in {result.installed_into}"))
-    if result.proof:
-        rows.append(("tested", f"on {result.proof.provider.upper()}: {result.proof.text}"))
-        if result.proof.figures:
-            rows.append(("speed", result.proof.figures))
+    if result.smoke_test:
+        rows.append(("tested", f"on {result.smoke_test.provider.upper()}: {result.smoke_test.text}"))
+        if result.smoke_test.figures:
+            rows.append(("speed", result.smoke_test.figures))
     return rows
 
 

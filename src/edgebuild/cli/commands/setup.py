@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from edgebuild import api, events
 from edgebuild.cli.command import Outcome, command
+from edgebuild.cli.commands.build import plan_rows
 from edgebuild.cli.devices import main_contents
 from edgebuild.cli.flags import Flags
 from edgebuild.options import SetupOptions
@@ -21,17 +22,29 @@ class SetupFlags(SetupOptions, Flags):
 @command
 def setup(flags: SetupFlags) -> Outcome:
     """Take this machine to an answering model: system packages, an environment, ORT, genai and the model."""
+    if flags.target:
+        return _preview(api.preview_setup(flags, cache=flags.cache))
     result = api.setup(flags, cache=flags.cache)
     run = _run_command(result)
     events.publish("setup", {"venv": result.venv, "packages": result.packages, "changed": result.changed, "run": run})
     rows = [
         ("installed" if result.changed else "kept", f"{main_contents(result.packages)} in {result.venv}"),
-        ("tested", f"on {result.proof.provider.upper()}: {result.proof.text}"),
-        ("speed", result.proof.figures),
+        ("tested", f"on {result.smoke_test.provider.upper()}: {result.smoke_test.text}"),
+        ("speed", result.smoke_test.figures),
         ("your scripts", shlex.join([".", str(result.venv / "bin/activate")])),
         ("try", shlex.join(run)),
     ]
     return Outcome(rows=rows)
+
+
+def _preview(preview: "api.SetupPreview") -> Outcome:
+    events.publish("setup", {"as_root": preview.as_root})
+    rows = plan_rows(preview.plan)
+    rows.append(("test", preview.plan.model or "the self-test"))
+    lines = [f"sudo {shlex.join(command)}" for command in preview.as_root]
+    if lines:
+        lines.insert(0, "On the device, `setup` would first ask to run:")
+    return Outcome(rows=rows, text="\n".join(lines), wrap=True)
 
 
 def _run_command(result: "api.SetupResult") -> list[str]:

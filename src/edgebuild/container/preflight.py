@@ -31,8 +31,13 @@ _IMAGE_MB = 12_000  # a rough upper figure for one of NVIDIA's, unpacked
 def choose_images(options: CrossOptions, plan: Plan, *, emulated: bool) -> dict[str, str]:
     """Those that this build uses, by role."""
     defaults = default_images(plan.target)
+    roles = ["base"]
+    if not emulated:
+        roles.append("host")
+    if options.image:
+        roles.append("runtime")
     images = {}
-    for role in ("base", *(() if emulated else ("host",)), *(("runtime",) if options.image else ())):
+    for role in roles:
         images[role] = getattr(options, f"{role}_image") or getattr(defaults, role, "")
         if not images[role]:
             flag = option_name(f"{role}_image")
@@ -68,7 +73,8 @@ def _engine_refusal(trial: Result) -> RefusalError:
             f"Docker cannot run arm64 programs: its kernel has no qemu registered for containers.\n{said[0]}",
             "sudo apt-get install -y qemu-user-static\nIf that is not enough, add --register-binfmt.",
         )
-    if not (steps := _STEP_OUTPUT.findall(trial.stdout)):
+    steps = _STEP_OUTPUT.findall(trial.stdout)
+    if not steps:
         return RefusalError(
             "buildkit-missing",
             f"Docker cannot build with BuildKit.\n{trial.complaint}",
@@ -83,7 +89,8 @@ def _engine_refusal(trial: Result) -> RefusalError:
 def obtain_images(docker: Docker, images: dict[str, str], plan: Plan, options: CrossOptions, cache: Cache) -> None:
     findings, missing = [], {}
     for role, image in images.items():
-        wanted, found = docker.arch if role == "host" else ARM64, docker.image_arch(image)
+        wanted = docker.arch if role == "host" else ARM64
+        found = docker.image_arch(image)
         # One of NVIDIA's tags stands for both architectures, and the engine may hold the other.
         if found is None or (found != wanted and not getattr(options, f"{role}_image")):
             missing[image] = wanted
@@ -99,13 +106,15 @@ def obtain_images(docker: Docker, images: dict[str, str], plan: Plan, options: C
 def disk_findings(docker: Docker, plan: Plan, pulls: int) -> list[Finding]:
     if not docker.data.exists():
         return []
-    free, needed = free_bytes(docker.data) // 2**20, plan.disk_mb + _TOOLS_MB
+    free = free_bytes(docker.data) // 2**20
+    needed = plan.disk_mb + _TOOLS_MB
     fix = "Free some with `docker system prune`, or move Docker's data-root to a larger disk."
     if free < needed:
         return [
             error("disk-full", f"The build takes about {needed} MiB in {docker.data}, and {free} MiB is free.", fix)
         ]
-    if free < (needed := needed + pulls * _IMAGE_MB):
+    needed += pulls * _IMAGE_MB
+    if free < needed:
         message = f"With its images the build may take {needed} MiB in {docker.data}, and {free} MiB is free."
         return [warning("disk-low", message, fix)]
     return []

@@ -1,4 +1,4 @@
-"""What a machine lacks for building genai, whichever ORT it gets, with the commands that mend it."""
+"""What `doctor` says a machine lacks for building genai, whichever ORT it gets, with the commands that fix it."""
 
 from collections.abc import Iterator
 
@@ -6,23 +6,32 @@ from edgebuild.findings import Finding, error, note, warning
 from edgebuild.ort.runtime import FIRST_WHEEL_WITH_LIBRARY
 from edgebuild.plan.compilers import choose_compilers, cxx_range, nvcc_range
 from edgebuild.plan.jobs import usable_memory_mb
-from edgebuild.plan.obstacles import jetpack_obstacle, rival_orts
+from edgebuild.plan.remedies import gcc_packages
+from edgebuild.plan.rules import check_jetpack, check_rival_orts
 from edgebuild.recipe.format import Recipe
 from edgebuild.system.process import command_line
 from edgebuild.system.versions import satisfies
 from edgebuild.targets import jetson, remedies
-from edgebuild.targets.distributions import GENAI_DISTRIBUTIONS, ORT_DISTRIBUTIONS
+from edgebuild.targets.distributions import CPU_ORT, GENAI_DISTRIBUTIONS, ORT_DISTRIBUTIONS
+from edgebuild.targets.faults import known_faults
 from edgebuild.targets.remedies import as_text
 from edgebuild.targets.target import Target
 
-_USUAL_GCCS = (11, 10, 12, 13)
 _SWAP_MB = 8192
 
 
-def lacks(target: Target, recipe: Recipe, python: str | None = None) -> list[Finding]:
-    if too_old := jetpack_obstacle(target):
-        return [too_old]
-    return [*_cuda(target), *_tools(target, recipe), *_packages(target, python), *_capacity(target, recipe)]
+def check_health(target: Target, recipe: Recipe, python: str | None = None) -> list[Finding]:
+    too_old = list(check_jetpack(target))
+    if too_old:
+        return too_old
+    return [
+        *_cuda(target),
+        *_tools(target, recipe),
+        *_onnxruntime(target, python),
+        *_genai(target, python),
+        *_capacity(target, recipe),
+        *known_faults(target),
+    ]
 
 
 def _cuda(target: Target) -> Iterator[Finding]:
@@ -44,12 +53,13 @@ def _cuda(target: Target) -> Iterator[Finding]:
 
 def _tools(target: Target, recipe: Recipe) -> Iterator[Finding]:
     toolkit = next((toolkit for toolkit in target.toolkits if toolkit.has_nvcc), None)
-    requirements = recipe.requirements_for(recipe.newest_first()[-1].version, toolkit.version if toolkit else None)
-    gcc, nvcc_gcc = choose_compilers(target.compilers, requirements, toolkit)
-    if not gcc:
+    oldest = recipe.newest_first()[-1]
+    requirements = recipe.requirements_for(oldest.version, toolkit.version if toolkit else None)
+    chosen = choose_compilers(target.compilers, requirements, toolkit)
+    if chosen.cxx is None:
         wanted = cxx_range(requirements)
         yield warning("compiler-unsuitable", f"genai needs the compiler GCC {wanted}.", _get_gcc(target, wanted))
-    if toolkit and not nvcc_gcc:
+    if toolkit and chosen.nvcc_host is None:
         wanted = nvcc_range(requirements, toolkit)
         message = f"CUDA {toolkit.version}'s nvcc needs GCC {wanted}."
         yield warning("nvcc-compiler-unsuitable", message, _get_gcc(target, wanted))
@@ -57,29 +67,33 @@ def _tools(target: Target, recipe: Recipe) -> Iterator[Finding]:
         commands = as_text(remedies.install_python_headers(target))
         yield warning("python-headers-missing", f"Python {target.python} has no C headers (Python.h).", commands)
     if not target.ccache:
-        yield note(
-            "ccache-missing", "Without ccache, a second build compiles all again.", as_text([remedies.apt("ccache")])
-        )
+        commands = as_text([remedies.apt("ccache")])
+        yield note("ccache-missing", "Without ccache, a second build compiles all again.", commands)
 
 
 def _get_gcc(target: Target, wanted: str) -> str:
-    major = next((major for major in _USUAL_GCCS if satisfies(str(major), wanted)), None)
-    return as_text(remedies.install_gcc(target, major)) if major else "Install a newer CUDA toolkit."
+    for major in gcc_packages(target):
+        if satisfies(str(major), wanted):
+            return as_text(remedies.install_gcc(target, major))
+    return "This system has no package of such a GCC. Use another CUDA toolkit or a newer system."
 
 
-def _packages(target: Target, python: str | None) -> Iterator[Finding]:
-    name = next((name for name in ORT_DISTRIBUTIONS if name in target.packages), None)
-    if rivals := rival_orts(target.packages, python):
-        yield rivals
-    elif not name:
+def _onnxruntime(target: Target, python: str | None) -> Iterator[Finding]:
+    installed = [name for name in ORT_DISTRIBUTIONS if name in target.packages]
+    if not installed:
         yield note("ort-missing", "No ONNX Runtime is installed.", "edgebuild build")
-    elif not satisfies(target.packages[name], f">={FIRST_WHEEL_WITH_LIBRARY}"):
-        message = f"{name} {target.packages[name]} has no libonnxruntime.so, which genai loads."
+        return
+    name, version = installed[0], target.packages[installed[0]]
+    if len(installed) > 1:
+        yield from check_rival_orts(target.packages, python)
+    elif not satisfies(version, f">={FIRST_WHEEL_WITH_LIBRARY}"):
+        message = f"{name} {version} has no libonnxruntime.so, which genai loads."
         yield warning("ort-no-library", message, "edgebuild build --new-ort")
-    elif name == "onnxruntime" and target.has_gpu:
-        yield warning(
-            "ort-without-cuda", f"onnxruntime {target.packages[name]} is a CPU build.", "edgebuild build --new-ort"
-        )
+    elif name == CPU_ORT and target.has_gpu:
+        yield warning("ort-without-cuda", f"{name} {version} is a CPU build.", "edgebuild build --new-ort")
+
+
+def _genai(target: Target, python: str | None) -> Iterator[Finding]:
     if set(GENAI_DISTRIBUTIONS) <= set(target.packages):
         uninstall = command_line([python or "python3", "-m", "pip", "uninstall", "-y", *GENAI_DISTRIBUTIONS])
         yield error(

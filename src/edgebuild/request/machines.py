@@ -4,6 +4,8 @@ from pathlib import Path
 
 from msgspec import structs
 
+from edgebuild.builder.cross.cuda import pair_toolkits
+from edgebuild.builder.cross.toolchain import cross_toolchain
 from edgebuild.errors import RefusalError
 from edgebuild.options import BuildOptions
 from edgebuild.packages.environment import inspected_interpreter
@@ -13,23 +15,23 @@ from edgebuild.targets.file import load_target
 from edgebuild.targets.interpreter import find_interpreter
 from edgebuild.targets.machines import Machines
 from edgebuild.targets.probe import probe
+from edgebuild.targets.sysroot import Sysroot
 from edgebuild.targets.target import Target, Toolkit
 
-# What a cross build learns by running the root's Python and looking at this machine.
-_PROBED_FACTS = (
-    *("python", "python_headers", "packages"),
-    *("cores", "memory_mb", "free_memory_mb", "swap_mb", "free_disk_mb", "ccache"),
-)
+# What a cross build learns by running the root's Python, and by looking at this machine.
+_FACTS_OF_PYTHON = ("python", "python_headers", "packages")
+_FACTS_OF_THIS_MACHINE = ("cores", "memory_mb", "free_memory_mb", "swap_mb", "free_disk_mb", "ccache")
 
 
 def find_machines(options: BuildOptions, cache: Cache, target: Target | None = None) -> Machines:
     """For a build on this machine. `target` stands in for `--target`."""
-    target = target or (load_target(options.target) if options.target else None)
+    if target is None and options.target:
+        target = load_target(options.target)
     if options.sysroot:
         return _through_root(options.sysroot, options, target, cache)
     interpreter = inspected_interpreter(options.python)
     toolkit = toolkit_at(options.cuda_home) if options.cuda_home else None
-    here = with_toolkit(probe(interpreter, cache), toolkit)
+    here = _with_toolkit(probe(interpreter, cache), toolkit)
     if target is None or (target.name == here.name and target.sm in (None, here.sm)):
         return Machines(here, here, interpreter, toolkit)
     if target.arch not in (None, here.arch):
@@ -47,10 +49,6 @@ def find_machines(options: BuildOptions, cache: Cache, target: Target | None = N
 
 def _through_root(folder: Path, options: BuildOptions, target: Target | None, cache: Cache) -> Machines:
     """The builder has the root's system and Python, and this machine's compilers, cores and memory."""
-    from edgebuild.builder.cross.cuda import pair_toolkits
-    from edgebuild.builder.cross.toolchain import cross_toolchain
-    from edgebuild.targets.sysroot import Sysroot
-
     root = Sysroot.at(folder)
     if target and target.arch not in (None, root.target.arch):
         raise RefusalError(
@@ -58,23 +56,25 @@ def _through_root(folder: Path, options: BuildOptions, target: Target | None, ca
             f"The root {folder} is for {root.target.arch}, and {target.name} is {target.arch}.",
             "Check --target and --sysroot.",
         )
-    python, device = root.python(options.python), target or root.target
     named = toolkit_at(options.cuda_home) if options.cuda_home else None
-    with_cuda = not options.cpu and (named or options.sms or device.has_gpu)
-    tools = cross_toolchain(root, python, pair_toolkits(root, named) if with_cuda else [], cache)
+    has_gpu = (target or root.target).has_gpu
+    toolkits = []
+    if not options.cpu and (named or options.sms or has_gpu):
+        toolkits = pair_toolkits(root, named)
+    tools = cross_toolchain(root, root.python(options.python), toolkits, cache)
     interpreter = find_interpreter(str(tools.python))
     here = probe(interpreter, cache)
-    builder = structs.replace(
-        root.target,
-        compilers=tools.compilers,
-        toolkits=tools.toolkits,
-        **{fact: getattr(here, fact) for fact in _PROBED_FACTS},
+    probed = {fact: getattr(here, fact) for fact in (*_FACTS_OF_PYTHON, *_FACTS_OF_THIS_MACHINE)}
+    return Machines(
+        target=target or structs.replace(root.target, python=interpreter.version),
+        builder=structs.replace(root.target, compilers=tools.compilers, toolkits=tools.toolkits, **probed),
+        interpreter=interpreter,
+        toolkit=tools.toolkits[0] if named else None,
+        cross_defines=tools.defines,
     )
-    target = target or structs.replace(root.target, python=interpreter.version)
-    return Machines(target, builder, interpreter, tools.toolkits[0] if named else None, tools.defines)
 
 
-def with_toolkit(target: Target, toolkit: Toolkit | None) -> Target:
+def _with_toolkit(target: Target, toolkit: Toolkit | None) -> Target:
     """A toolkit in an unusual place is one of the machine's all the same."""
     if toolkit is None or toolkit.home in (known.home for known in target.toolkits):
         return target

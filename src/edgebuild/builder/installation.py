@@ -1,0 +1,65 @@
+"""Installing the wheels of a plan, and testing them where they are installed."""
+
+from dataclasses import dataclass
+
+from edgebuild.builder.obtain import Obtained, PlanBuilder
+from edgebuild.builder.smoke import SmokeResult, smoke_test_plan
+from edgebuild.errors import SmokeError
+from edgebuild.findings import note
+from edgebuild.inference.providers import CudaFailedError
+from edgebuild.ort.locate import installed_runtime
+from edgebuild.packages.environment import opened
+from edgebuild.packages.loader_path import loader_wheels
+from edgebuild.packages.requirements import add_wheels
+from edgebuild.packages.venv import lend_onnxruntime, scratch_environment
+from edgebuild.plan.plan import Plan
+from edgebuild.system.cache import Cache
+from edgebuild.targets.distributions import ORT_DISTRIBUTIONS
+from edgebuild.targets.interpreter import Interpreter
+
+
+@dataclass(frozen=True)
+class BuildResult:
+    """What `build`, `demo` and `cross` return."""
+
+    plan: Plan
+    obtained: Obtained
+    installed_into: str | None = None
+    smoke_test: SmokeResult | None = None
+
+
+def will_import(plan: Plan, interpreter: Interpreter, cache: Cache) -> bool:
+    """Beside a tarball or a folder of ORT, a wheel of it must be installed too."""
+    if plan.runtime is None or plan.runtime.is_wheel:
+        return True
+    installed = installed_runtime(interpreter, cache)
+    return installed is not None and installed.has_library
+
+
+def install_and_test(builder: PlanBuilder, obtained: Obtained) -> SmokeResult | None:
+    """An installation that fails its smoke test on the CPU too is undone."""
+    plan, machines, cache = builder.plan, builder.machines, builder.cache
+    with opened(machines.interpreter) as environment:
+        loader = loader_wheels(machines.builder, plan.toolkit, environment.versions(), cache)
+        change = add_wheels(environment, [*obtained.wheels, *loader], plan.pins, builder.wheelhouse)
+        try:
+            return smoke_test_plan(plan, machines.interpreter, cache)
+        except CudaFailedError:
+            raise  # a driver can be fixed without building again
+        except SmokeError as failure:
+            if change:
+                change.undo()
+                failure.findings.append(note("rolled-back", "The environment is as it was before this build."))
+            raise
+
+
+def smoke_test_in_scratch(builder: PlanBuilder, obtained: Obtained) -> SmokeResult | None:
+    """A root is never changed, so a cross build is installed into an environment that is thrown away."""
+    plan, interpreter, cache = builder.plan, builder.machines.interpreter, builder.cache
+    with scratch_environment(interpreter, cache) as scratch:
+        if not any(wheel.name in ORT_DISTRIBUTIONS for wheel in obtained.wheels):
+            lend_onnxruntime(interpreter, scratch, cache)
+        with opened(scratch) as environment:
+            add_wheels(environment, obtained.wheels, plan.pins, builder.wheelhouse)
+        result = smoke_test_plan(plan, scratch, cache)
+    return result.without_figures() if result else None

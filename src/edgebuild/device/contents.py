@@ -1,0 +1,132 @@
+"""All that one target needs, as a Shipment: wheels, the self-test, perhaps a model, and the tests of them."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+import msgspec
+
+from edgebuild.audit.cached import audit, require
+from edgebuild.binary.wheel import Wheel, open_wheel
+from edgebuild.device.manifest import File, Manifest, Needs, PackedTrial, Shipment
+from edgebuild.errors import InputError
+from edgebuild.inference.images import red_disc
+from edgebuild.inference.trials import Trial, model_trial, self_test_trial
+from edgebuild.model.compatibility import RuntimeVersions
+from edgebuild.model.exports import Provider, export_for
+from edgebuild.model.inspection import inspect_folder
+from edgebuild.model.obtain import obtain_model
+from edgebuild.model.selftest import self_test_model
+from edgebuild.model.source import local_folder
+from edgebuild.options import ContentOptions
+from edgebuild.packages.loader_path import loader_folders, loader_wheel
+from edgebuild.packages.planned import prebuilt_wheels
+from edgebuild.packages.wheelhouse import Wheelhouse
+from edgebuild.plan.plan import Plan
+from edgebuild.system.cache import Cache
+from edgebuild.system.files import write_atomically
+from edgebuild.system.resources import guest_script
+from edgebuild.targets.distributions import CUDA_GENAI
+
+# Places in a release.
+MODEL = "model"
+SHARED = "share/edgebuild"
+SELF_TEST = f"{SHARED}/self-test"
+PICTURE = f"{SHARED}/red-disc.png"
+
+MODEL_FILE_LIMIT = 10_000
+_BLOCK_BYTES = 4096
+
+
+def wheels_to_ship(plan: Plan, given: Sequence[Wheel], options: ContentOptions, cache: Cache) -> list[Wheel]:
+    """The planned wheels and the user's other ones, audited, with all that they require."""
+    wheelhouse = Wheelhouse.of(plan.target, cache)
+    wheels = prebuilt_wheels(plan, options, wheelhouse)
+    planned = {wheel.name for wheel in wheels}
+    wheels += [wheel for wheel in given if wheel.name not in planned]
+    findings = []
+    for wheel in wheels:
+        findings += audit(wheel.path, plan.target, cache)
+    require(findings, force=options.force)
+    wheels += wheelhouse.dependencies(wheels, [*plan.pins, "pip"], installed={})
+    folders = loader_folders(plan.target, plan.toolkit)
+    if folders:
+        wheels.append(loader_wheel(folders, cache))
+    return wheels
+
+
+def pack(plan: Plan, wheels: Sequence[Wheel], options: ContentOptions, cache: Cache) -> Shipment:
+    has_cuda = any(wheel.name == CUDA_GENAI for wheel in wheels)
+    providers: list[Provider] = ["cpu", "cuda"] if has_cuda else ["cpu"]
+    paths = {f"wheels/{wheel.filename}": wheel.path for wheel in wheels}
+    for name in ("run_model.py", "describe_gpu.py"):
+        paths[f"{SHARED}/{name}"] = guest_script(name)
+    paths[PICTURE] = example_picture(cache)
+
+    trials: dict[str, list[PackedTrial]] = {"cpu": [], "cuda": []}
+    for provider in providers:
+        place = f"{SELF_TEST}-{provider}"
+        paths |= _files_of(self_test_model(export_for(plan.genai or ""), provider, cache), place)
+        trials[provider].append(_packed(f"genai {plan.genai}", self_test_trial(place, provider)))
+
+    model_name = ""
+    if options.model:
+        folder = obtain_model(options.model, cache, genai=plan.genai, cuda=has_cuda)
+        findings = RuntimeVersions(plan.onnxruntime, plan.genai).judge(inspect_folder(folder), cache)
+        require(findings, force=options.force)
+        model_name = folder.name if local_folder(options.model) else options.model
+        paths |= _files_of(folder, MODEL)
+        for provider in providers:
+            trials[provider].append(_packed(model_name, model_trial(folder, provider, MODEL)))
+
+    manifest = Manifest(
+        target=plan.target.name,
+        needs=Needs.of(plan.target, cuda=plan.toolkit.version if plan.toolkit else None),
+        packages={wheel.name: wheel.version for wheel in wheels},
+        model=model_name,
+        unpacked_bytes=sum(map(_unpacked_bytes, wheels)),
+        files=tuple(_described(place, path, cache) for place, path in paths.items()),
+        trials={provider: tuple(tests) for provider, tests in trials.items()},
+    )
+    return Shipment(manifest, lambda file: paths[file.path].open("rb"))
+
+
+def example_picture(cache: Cache) -> Path:
+    """For the user's first `run`."""
+    path, content = cache.entry("self-test", Path(PICTURE).name), red_disc()
+    if not (path.is_file() and path.read_bytes() == content):
+        write_atomically(path, content)
+    return path
+
+
+def _files_of(folder: Path, place: str) -> dict[str, Path]:
+    """Links to files are followed, as the Hugging Face cache needs. What is hidden, such as .git, stays behind."""
+    found: dict[str, Path] = {}
+    for parent, folders, names in os.walk(folder):
+        folders[:] = [name for name in folders if not name.startswith(".")]
+        for name in names:
+            path = Path(parent, name)
+            if path.is_file() and not name.startswith("."):
+                found[f"{place}/{path.relative_to(folder)}"] = path
+        if len(found) > MODEL_FILE_LIMIT:
+            message = f"{folder} holds more than {MODEL_FILE_LIMIT} files."
+            raise InputError("folder-too-large", message, "Give --model a folder that holds only the model.")
+    for name, path in found.items():
+        if not name.isprintable():
+            message = f"The name of {str(path)!a} is not printable text."
+            raise InputError("file-invalid", message, "Rename or remove it.")
+    return dict(sorted(found.items()))
+
+
+def _described(place: str, path: Path, cache: Cache) -> File:
+    [sha256] = cache.hashes([path])
+    return File(path=place, size=path.stat().st_size, sha256=sha256)
+
+
+def _packed(subject: str, trial: Trial) -> PackedTrial:
+    return PackedTrial(subject, msgspec.to_builtins(trial.request), trial.expected)
+
+
+def _unpacked_bytes(wheel: Wheel) -> int:
+    with open_wheel(wheel.path) as archive:
+        return sum(member.file_size + _BLOCK_BYTES for member in archive.infolist())

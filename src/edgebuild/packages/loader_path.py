@@ -1,0 +1,93 @@
+"""The folders that the loader must be told of, as a wheel, so that they are installed and undone with the rest."""
+
+import hashlib
+import os
+import re
+import shutil
+import zipfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from packaging.utils import canonicalize_name
+
+from edgebuild.binary.wheel import Wheel, read_wheel, record_hash
+from edgebuild.system import process
+from edgebuild.system.cache import Cache, fingerprint
+from edgebuild.system.files import replacing
+from edgebuild.system.resources import guest_script
+from edgebuild.system.versions import major
+from edgebuild.targets import jetson
+from edgebuild.targets.target import Target, Toolkit
+
+_NAME = "edgebuild_loader_path"
+_INFO = f"{_NAME}-1.dist-info"
+
+
+def loader_folders(target: Target, toolkit: Toolkit | None) -> list[str]:
+    """For a device that is not at hand. NVIDIA's packages register the default toolkit with the loader."""
+    if toolkit is None:
+        return []
+    if jetson.is_cuda_upgrade(target, toolkit.version):
+        return _with_own_driver(toolkit)
+    if toolkit.version == target.cuda and toolkit.home.startswith("/usr/local/cuda"):
+        return []
+    if not toolkit.home.startswith("/"):
+        return []  # a saved target has only a stand-in for a folder that could name its user
+    return [f"{toolkit.home}/lib64"]
+
+
+def loader_folders_here(target: Target, toolkit: Toolkit) -> list[str]:
+    """For this machine, whose loader can be asked. LD_LIBRARY_PATH does not count: the next shell may lack it."""
+    if jetson.is_cuda_upgrade(target, toolkit.version):
+        return _with_own_driver(toolkit)
+    soname = f"libcudart.so.{major(toolkit.version)}"
+    for folder in (Path(toolkit.home, "lib64"), Path(toolkit.home, "lib")):
+        if (folder / soname).exists():
+            return [] if _registered(soname) == (folder / soname).resolve() else [str(folder)]
+    return []
+
+
+def loader_wheels(target: Target, toolkit: Toolkit | None, installed: Mapping[str, str], cache: Cache) -> list[Wheel]:
+    """What an environment here needs so that the toolkit that built a wheel also runs it."""
+    if toolkit is None:
+        return []
+    folders = loader_folders_here(target, toolkit)
+    # The one of an earlier build would go on putting its own toolkit first.
+    if folders or canonicalize_name(_NAME) in installed:
+        return [loader_wheel(folders, cache)]
+    return []
+
+
+def loader_wheel(folders: Sequence[str], cache: Cache) -> Wheel:
+    members = {
+        f"{_NAME}.py": guest_script("loader_path.py").read_text(),
+        f"{_NAME}.pth": f"import {_NAME}; {_NAME}.require({list(folders)!a})\n",
+        f"{_INFO}/METADATA": f"Metadata-Version: 2.1\nName: {_NAME}\nVersion: 1\n",
+        f"{_INFO}/WHEEL": "Wheel-Version: 1.0\nGenerator: edgebuild\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
+    }
+    rows = [f"{name},{_digest(text)},{len(text.encode())}\n" for name, text in members.items()]
+    members[f"{_INFO}/RECORD"] = "".join([*rows, f"{_INFO}/RECORD,,\n"])
+    path = cache.entry("wheels", f"loader-{fingerprint(members)}") / f"{_NAME}-1-py3-none-any.whl"
+    with replacing(path) as draft, zipfile.ZipFile(draft, "w") as archive:
+        for name, text in members.items():
+            archive.writestr(zipfile.ZipInfo(name), text)
+    return read_wheel(path)
+
+
+def _with_own_driver(toolkit: Toolkit) -> list[str]:
+    """A toolkit that is newer than JetPack's needs the driver library in its `compat` folder too."""
+    return [f"{toolkit.home}/compat", f"{toolkit.home}/lib64"]
+
+
+def _registered(soname: str) -> Path | None:
+    """The file that the loader's cache gives for a library."""
+    ldconfig = shutil.which("ldconfig", path=os.pathsep.join(["/sbin", "/usr/sbin", *os.get_exec_path()]))
+    if ldconfig is None:
+        return None
+    listing = process.run([ldconfig, "-p"], timeout=60).stdout
+    found = re.search(rf"^\s*{re.escape(soname)} .* => (.+)$", listing, re.MULTILINE)
+    return Path(found[1]).resolve() if found else None
+
+
+def _digest(text: str) -> str:
+    return record_hash(hashlib.sha256(text.encode()).hexdigest())

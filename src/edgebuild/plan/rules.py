@@ -1,0 +1,237 @@
+"""Why a selection cannot work. Each broken rule is one Finding. Every command is held to these same rules."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from msgspec import structs
+
+from edgebuild.findings import Finding, error
+from edgebuild.model.needs import Need
+from edgebuild.ort.runtime import CUDA_PROVIDER, FIRST_WHEEL_WITH_LIBRARY
+from edgebuild.plan.candidates import Candidate, LocalWheel, OwnRuntime, Prebuilt, SourceBuild
+from edgebuild.plan.offers import is_onnxruntime
+from edgebuild.plan.request import Request
+from edgebuild.plan.source_rules import check_source_build
+from edgebuild.system.process import command_line
+from edgebuild.system.versions import major, satisfies
+from edgebuild.targets import jetson, remedies
+from edgebuild.targets.distributions import GENAI_DISTRIBUTIONS, ORT_DISTRIBUTIONS
+from edgebuild.targets.target import Target, Toolkit
+
+# The first CUDA with code for each SM from the key up.
+_FIRST_CUDA = {80: "11.0", 86: "11.1", 87: "11.4", 89: "11.8", 100: "12.8", 110: "13.0", 120: "12.8", 121: "12.9"}
+_OLDEST_SM_OF_CUDA_13 = 75
+_FIRST_L4T_OF_JETPACK_5 = 34
+_DISTRIBUTIONS_OF_NEED = {"genai": GENAI_DISTRIBUTIONS, "onnxruntime": ORT_DISTRIBUTIONS}
+
+
+@dataclass(frozen=True)
+class Link:
+    """One candidate's demand on another."""
+
+    dependent: Candidate
+    dependency: Candidate
+    versions: str
+
+
+def check_machine(request: Request, toolkit: Toolkit | None) -> Iterator[Finding]:
+    """The obstacles that no choice of a candidate can change."""
+    target, builder = request.target, request.builder
+    if request.wants_cuda:
+        yield from check_jetpack(target)
+    if toolkit:
+        yield from _check_toolkit(request, toolkit)
+    if request.must_run and request.wants_cuda:
+        yield from _check_cuda_libraries(target, toolkit)
+    if target.python and builder.python and target.python != builder.python:
+        yield error(
+            "python-not-on-target",
+            f"{target.name} has Python {target.python}, but the wheel would be for {builder.python}.",
+            f"Give --python a Python {target.python}.",
+        )
+
+
+def check_candidate(request: Request, candidate: Candidate, toolkit: Toolkit | None) -> Iterator[Finding]:
+    """The obstacles of one candidate, whichever others are chosen."""
+    if isinstance(candidate, SourceBuild):
+        yield from check_source_build(request, candidate, toolkit)
+    elif isinstance(candidate, OwnRuntime):
+        yield from _check_own_runtime(request, candidate, toolkit)
+    elif isinstance(candidate, Prebuilt):
+        yield from candidate.faults
+        yield from _check_cuda_versions(request, candidate, candidate.title, toolkit)
+    for need in unmet_needs(request, candidate):
+        version = _running_version(request, candidate)
+        message = f"This model needs {candidate.recipe.name} {need.versions}, not {version}.\n{need.reason}"
+        yield error(need.code, message, _another(request, candidate, "Use another export of the model."))
+
+
+def check_links(request: Request, candidates: Sequence[Candidate], toolkit: Toolkit | None) -> Iterator[Finding]:
+    """The obstacles between the candidates."""
+    for link in links(candidates):
+        dependent, dependency = link.dependent, link.dependency
+        code = "ort-too-old" if is_onnxruntime(dependency.recipe) else "dependency-unsuitable"
+        needs = f"{dependent.title} needs {dependency.recipe.name} {link.versions}"
+        running = _running_version(request, dependency)
+        if not satisfies(dependency.version, link.versions):
+            yield error(code, f"{needs}, not {dependency.version}.", _another(request, dependency))
+        elif not satisfies(running, link.versions):
+            yield error(code, f"{needs}, and would load the installed {running}.", _another(request, dependency))
+        if toolkit and _lacks_provider_file(dependent, dependency):
+            message = f"{dependent.title} needs {CUDA_PROVIDER}, which --ort lacks."
+            yield error("ort-without-cuda", message, _another(request, dependency))
+
+
+def check_jetpack(target: Target) -> Iterator[Finding]:
+    if not target.l4t or major(target.l4t) >= _FIRST_L4T_OF_JETPACK_5:
+        return
+    if target.soc == "tegra194":
+        fix = "Flash JetPack 5."
+    else:
+        fix = "Use a Xavier, Orin or Thor: this board ends at JetPack 4."
+    yield error(
+        "jetpack-too-old",
+        f"JetPack {target.jetpack or 4} cannot build onnxruntime-genai with CUDA.\n"
+        "genai needs GCC 11, and CUDA 10.2's nvcc takes at most GCC 8, so no compiler suits both.",
+        fix,
+    )
+
+
+def check_rival_orts(packages: Mapping[str, str], python: str | None) -> Iterator[Finding]:
+    if not set(ORT_DISTRIBUTIONS) <= set(packages):
+        return
+    both = " and ".join(f"{name} {packages[name]}" for name in ORT_DISTRIBUTIONS)
+    uninstall = command_line([python or "python3", "-m", "pip", "uninstall", "-y", *ORT_DISTRIBUTIONS])
+    yield error(
+        "ort-rivals",
+        f"{both} are both installed.\nThey write the same folder, so CUDA can be silently missing.",
+        f"{uninstall}\nthen install only the GPU wheel, or give it with --ort.",
+    )
+
+
+def links(candidates: Sequence[Candidate]) -> Iterator[Link]:
+    for dependent in candidates:
+        for dependency in candidates:
+            if dependency.recipe.name in dependent.recipe.depends:
+                yield Link(dependent, dependency, dependent.version_range(dependency.recipe))
+
+
+def unmet_ranges(candidates: Sequence[Candidate]) -> list[Link]:
+    return [link for link in links(candidates) if not satisfies(link.dependency.version, link.versions)]
+
+
+def needs_of(request: Request, candidate: Candidate) -> list[Need]:
+    """What the model asks of this candidate's package."""
+    provided = set(candidate.recipe.distributions)
+    return [need for need in request.needs if provided.intersection(_DISTRIBUTIONS_OF_NEED[need.package])]
+
+
+def unmet_needs(request: Request, candidate: Candidate) -> list[Need]:
+    version = _running_version(request, candidate)
+    return [need for need in needs_of(request, candidate) if not satisfies(version, need.versions)]
+
+
+def _check_toolkit(request: Request, toolkit: Toolkit) -> Iterator[Finding]:
+    target = request.target
+    for sm in request.wanted_sms:
+        if not satisfies(toolkit.version, _cudas_for(sm)):
+            yield error("cuda-lacks-sm", f"CUDA {toolkit.version} has no code for SM {sm}.", "Use another toolkit.")
+    majors = {major(own.version) for own in target.toolkits}
+    if request.builder is not target and majors and major(toolkit.version) not in majors:
+        yield error(
+            "cuda-not-on-target",
+            f"{target.name} has CUDA {target.cuda}, and cannot load code from CUDA {toolkit.version}.",
+            "Give --cuda-home a toolkit of the target's major version.",
+        )
+
+
+def _cudas_for(sm: int) -> str:
+    if sm < _OLDEST_SM_OF_CUDA_13:
+        return "<13"
+    nearest = max((known for known in _FIRST_CUDA if known <= sm), default=None)
+    return f">={_FIRST_CUDA[nearest]}" if nearest else ""
+
+
+def _check_cuda_libraries(target: Target, toolkit: Toolkit | None) -> Iterator[Finding]:
+    """An audit only warns of these, since a wheel imports without them. Only on a Jetson are they in known places."""
+    series = jetson.series_for(target)
+    if series is None:
+        return
+    if toolkit is None or toolkit.home not in (own.home for own in target.toolkits):
+        version = toolkit.version if toolkit else series.cuda
+        commands = remedies.as_text(remedies.install_cuda(target, version))
+        yield error("cuda-missing", f"{target.name} lacks CUDA {version}, which the wheels load.", commands)
+    if not target.cudnn:
+        commands = remedies.as_text(remedies.install_cudnn(target))
+        yield error("cudnn-missing", f"{target.name} lacks cuDNN, which the wheels load.", commands)
+
+
+def _check_own_runtime(request: Request, candidate: OwnRuntime, toolkit: Toolkit | None) -> Iterator[Finding]:
+    runtime, arch, fix = candidate.runtime, request.target.arch, _another(request, candidate)
+    if not runtime.has_library:
+        yield no_library(runtime.version, fix)
+    if runtime.arch and arch and runtime.arch != arch:
+        yield error("ort-architecture", f"This ONNX Runtime is for {runtime.arch}, not {arch}.", fix)
+    else:
+        for fault in candidate.faults:
+            yield structs.replace(fault, fix=fix)
+
+    running = request.running_ort
+    if running is None:
+        return
+    title = f"{running.name} {running.version}"
+    if running is request.installed_ort:
+        yield from check_rival_orts(request.builder.packages, request.python)
+        title = f"The installed {title}"
+    yield from _check_cuda_versions(request, OwnRuntime.of(candidate.recipe, running), title, toolkit)
+
+
+def no_library(version: str, fix: str) -> Finding:
+    return error(
+        "ort-no-library",
+        f"The wheel of ONNX Runtime {version} has no libonnxruntime.so, which genai loads.\n"
+        f"Wheels have that library from {FIRST_WHEEL_WITH_LIBRARY} on, if they are built with --build_shared_lib.",
+        fix,
+    )
+
+
+def _check_cuda_versions(request: Request, wheel: Prebuilt, title: str, toolkit: Toolkit | None) -> Iterator[Finding]:
+    if not request.wants_cuda_in(wheel.recipe):
+        return
+    target, fix = request.target, _another(request, wheel)
+    if not wheel.has_cuda:
+        code = "ort-without-cuda" if is_onnxruntime(wheel.recipe) else "wheel-gpu-code-absent"
+        yield error(code, f"{title} is a CPU build.", fix)
+    if toolkit and wheel.cuda not in (None, major(toolkit.version)):
+        yield error("ort-other-cuda", f"{title} is for CUDA {wheel.cuda}, not {toolkit.version}.", fix)
+    if target.cudnn and wheel.cudnn not in (None, major(target.cudnn)):
+        message = f"{title} needs libcudnn.so.{wheel.cudnn}, and {target.name} has cuDNN {target.cudnn}."
+        yield error("ort-other-cudnn", message, fix)
+
+
+def _running_version(request: Request, candidate: Candidate) -> str:
+    """Beside a tarball or a folder, it is the installed wheel that will be loaded."""
+    running = request.running_ort
+    if isinstance(candidate, OwnRuntime) and running and running.has_library:
+        return running.version
+    return candidate.version
+
+
+def _lacks_provider_file(dependent: Candidate, dependency: Candidate) -> bool:
+    if not (isinstance(dependent, SourceBuild) and isinstance(dependency, OwnRuntime)):
+        return False
+    if dependency.runtime.is_wheel or dependency.has_cuda:
+        return False
+    settings = dependent.recipe.settings_for(dependent.version, cuda=True)
+    return any(entry.needs_cuda_provider_file for entry in settings)
+
+
+def _another(request: Request, candidate: Candidate, otherwise: str = "") -> str:
+    """How the user can bring another candidate into play."""
+    if isinstance(candidate, OwnRuntime):
+        return "Give a suitable wheel with --ort, or let --new-ort download or build one."
+    if isinstance(candidate, LocalWheel) or not request.may_compile:
+        return f"Give a suitable wheel of {candidate.recipe.name} with --wheel."
+    if candidate.recipe is request.recipe and request.checkout:
+        return f"Build another release of {candidate.recipe.name}."
+    return otherwise or f"Give a suitable wheel of {candidate.recipe.name} with --ort or --index."

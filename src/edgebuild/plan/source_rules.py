@@ -1,0 +1,96 @@
+"""Why a machine cannot compile a release."""
+
+from collections.abc import Iterable, Iterator
+
+from edgebuild.findings import Finding, error
+from edgebuild.plan.candidates import SourceBuild
+from edgebuild.plan.compilers import choose_compilers, cxx_range, nvcc_range
+from edgebuild.plan.request import Request
+from edgebuild.recipe.format import Requirement
+from edgebuild.system.versions import satisfies, tightest
+from edgebuild.targets import jetson, remedies
+from edgebuild.targets.target import Target, Toolkit
+
+
+def check_source_build(request: Request, build: SourceBuild, toolkit: Toolkit | None) -> Iterator[Finding]:
+    builder, recipe = request.builder, build.recipe
+    requirements = recipe.requirements_for(build.version, toolkit.version if toolkit else None)
+    if request.wants_cuda:
+        yield from _check_nvcc(request, toolkit)
+    yield from _check_python(builder, build.title, requirements)
+    if toolkit:
+        yield from _check_cuda(build.title, requirements, toolkit)
+        yield from _check_cudnn(builder, build.title, requirements)
+    yield from _check_compilers(builder, build.title, requirements, toolkit)
+    if request.cross_defines is not None and not (recipe.cross or request.emulated):
+        yield error(
+            "cannot-cross-compile",
+            f"{recipe.name} cannot be cross-compiled.\nIt takes {recipe.duration}, and ten times as long under qemu.",
+            "Give --ort a wheel (on JetPack 6, --ort-index jetson gets one), or use `edgebuild cross --emulate`.",
+        )
+
+
+def _check_nvcc(request: Request, toolkit: Toolkit | None) -> Iterator[Finding]:
+    if toolkit is None or not toolkit.has_nvcc:
+        yield error("cuda-missing", "There is no CUDA toolkit with nvcc.", "Install one, or name it with --cuda-home.")
+    if not request.wanted_sms:
+        yield error("sm-unknown", "No GPU is visible here, so its SM is unknown.", "Give --cuda-arch or --target.")
+
+
+def _check_python(builder: Target, title: str, requirements: list[Requirement]) -> Iterator[Finding]:
+    if builder.python:
+        unmet = _unmet(builder.python, (requirement.python for requirement in requirements))
+        if unmet:
+            message = f"{title} needs Python {unmet}, not {builder.python}."
+            yield error("python-unsuitable", message, "Use another --python.")
+    if builder.python_headers is False:
+        commands = remedies.as_text(remedies.install_python_headers(builder))
+        yield error("python-headers-missing", f"Python {builder.python} has no C headers (Python.h).", commands)
+
+
+def _check_cuda(title: str, requirements: list[Requirement], toolkit: Toolkit) -> Iterator[Finding]:
+    broken = [requirement for requirement in requirements if not satisfies(toolkit.version, requirement.cuda)]
+    if broken:
+        unmet = tightest(requirement.cuda for requirement in broken)
+        why = "".join(f": {requirement.why}" for requirement in broken if requirement.why)
+        message = f"{title} needs CUDA {unmet}, not {toolkit.version}{why}."
+        yield error("cuda-unsuitable", message, "Use another toolkit.")
+
+
+def _check_cudnn(builder: Target, title: str, requirements: list[Requirement]) -> Iterator[Finding]:
+    specifiers = [requirement.cudnn for requirement in requirements if requirement.cudnn]
+    if not specifiers:
+        return
+    series = jetson.series_for(builder)
+    # JetPack's own is the only one that a Jetson's other libraries are built for.
+    version = builder.cudnn or (series.cudnn if series else None)
+    install = remedies.as_text(remedies.install_cudnn(builder))
+    unmet = _unmet(version, specifiers) if version else ""
+    if unmet and series:
+        message = f"{title} needs cuDNN {unmet}, and JetPack {builder.jetpack} comes with cuDNN {version}."
+        yield error("cudnn-unsuitable", message, "Flash a newer JetPack.")
+    elif unmet:
+        yield error("cudnn-unsuitable", f"{title} needs cuDNN {unmet}; there is {version}.", install)
+    elif not builder.cudnn or builder.cudnn_headers is False:
+        message = f"{title} needs cuDNN {tightest(specifiers)} with its headers, which were not found."
+        yield error("cudnn-unsuitable", message, install)
+
+
+def _check_compilers(
+    builder: Target, title: str, requirements: list[Requirement], toolkit: Toolkit | None
+) -> Iterator[Finding]:
+    chosen = choose_compilers(builder.compilers, requirements, toolkit)
+    present = " and ".join(f"GCC {compiler.version}" for compiler in builder.compilers) or "no GCC with g++"
+    fix = "Install a GCC in that range, with its g++."
+    if chosen.cxx is None:
+        message = f"{title} needs the compiler GCC {cxx_range(requirements)}; there is {present}."
+        yield error("compiler-unsuitable", message, fix)
+    if toolkit and chosen.nvcc_host is None:
+        wanted = nvcc_range(requirements, toolkit)
+        message = f"For {title}, CUDA {toolkit.version}'s nvcc needs GCC {wanted}; there is {present}."
+        yield error("nvcc-compiler-unsuitable", message, fix)
+
+
+def _unmet(version: str, specifiers: Iterable[str]) -> str:
+    """The specifiers that the version breaks, as one; empty if it breaks none."""
+    return tightest(specifier for specifier in specifiers if not satisfies(version, specifier))

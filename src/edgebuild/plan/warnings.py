@@ -1,0 +1,142 @@
+"""What does not stop a plan, but should be known before it is carried out."""
+
+import shlex
+from collections.abc import Iterator
+
+from edgebuild.findings import Finding, note, warning
+from edgebuild.ort.runtime import FIRST_WHEEL_WITH_LIBRARY
+from edgebuild.plan import offers, rules
+from edgebuild.plan.candidates import IndexWheel
+from edgebuild.plan.jobs import usable_memory_mb
+from edgebuild.plan.plan import Plan
+from edgebuild.plan.request import JETSON_INDEX, Request
+from edgebuild.plan.selection import Selection
+from edgebuild.targets import jetson, remedies
+from edgebuild.targets.faults import known_faults
+from edgebuild.targets.target import Target
+
+_SWAP_HEADROOM_MB = 4096
+
+
+def warnings_for(request: Request, selection: Selection, plan: Plan) -> Iterator[Finding]:
+    yield from _about_the_request(request)
+    yield from _unused_flags(request, selection)
+    yield from _passed_over(request, selection)
+    yield from _compiling_onnxruntime(request, selection)
+    yield from _about_the_device(request, selection)
+    yield from _capacity(request.builder, plan)
+
+
+def swap_needed_mb(builder: Target, plan: Plan) -> int:
+    """The swap to add so that even one job is not killed; 0 if there is enough or nothing is known."""
+    memory = usable_memory_mb(builder)
+    if memory is None or builder.swap_mb is None or plan.memory_mb <= memory:
+        return 0
+    largest_job = max(spec.memory_per_job_mb for spec in plan.specs)
+    # A Jetson's stock swap is compressed RAM, which holds about half of its nominal size.
+    shortfall = largest_job - memory - builder.swap_mb // 2
+    return shortfall + _SWAP_HEADROOM_MB if shortfall > 0 else 0
+
+
+def _about_the_request(request: Request) -> Iterator[Finding]:
+    if request.checkout and not request.checkout.known:
+        yield warning(
+            "release-unknown",
+            f"The recipe does not know {request.recipe.name} {request.checkout.release.version}.\n"
+            "It is taken to need what the nearest release needs, and its own --help decides on the arguments.",
+            "If the build fails, try a release from docs/compatibility.md.",
+        )
+    if request.may_compile and request.recipe.uses_cuda and not (request.wants_cuda or request.cpu):
+        yield warning("cpu-build", "No GPU was found, so this is for the CPU.", "For CUDA, give --cuda-arch.")
+    will_import = request.running_ort is not None and request.running_ort.has_library
+    if request.own_runtime and request.installs and not will_import:
+        yield warning(
+            "ort-not-importable",
+            "The wheel will not import until an ONNX Runtime wheel is installed, so it is built but not installed.\n"
+            f"A tarball or folder serves only the build; genai loads a wheel's library ({FIRST_WHEEL_WITH_LIBRARY}+).",
+            "Install an ONNX Runtime wheel, then run this command again.",
+        )
+
+
+def _unused_flags(request: Request, selection: Selection) -> Iterator[Finding]:
+    for flag, why in _reasons_for_no_effect(request, selection).items():
+        if request.has_flag(flag):
+            yield warning("flag-unused", f"{flag} has no effect: {why}.")
+
+
+def _reasons_for_no_effect(request: Request, selection: Selection) -> dict[str, str]:
+    reasons: dict[str, str] = {}
+    name = request.recipe.name
+    if not any(offers.is_onnxruntime(package) for package in request.dependencies):
+        flags = ("--ort", "--new-ort", "--ort-index", "--ort-headers")
+        reasons |= dict.fromkeys(flags, f"{name} is not built against ONNX Runtime")
+    elif request.own_runtime:
+        reasons["--ort-index"] = f"{request.own_runtime.title} is installed, and only --new-ort replaces it"
+    elif request.ort_index == JETSON_INDEX and not offers.third_party_wheels(request, selection.toolkit):
+        reasons["--ort-index"] = f"that index is not known to have a wheel for {request.target.name}"
+    if not any(wheel.from_users_index for wheel in selection.downloads):
+        reasons["--index"] = "no wheel there is both needed and suitable"
+    if not request.recipe.uses_cuda:
+        reasons |= dict.fromkeys(("--cuda-home", "--cuda-arch"), f"{name} does not use CUDA")
+    if not selection.source_builds:
+        reasons |= dict.fromkeys(("--jobs", "--ort-headers", "--distcc", "--remote-cache"), "nothing is compiled")
+    return reasons
+
+
+def _passed_over(request: Request, selection: Selection) -> Iterator[Finding]:
+    """A wheel that was looked at and found wanting is named, since the user may have expected it to be taken."""
+    for wheel in request.wheels:
+        if wheel in selection.candidates or (isinstance(wheel, IndexWheel) and not wheel.audited):
+            continue
+        for obstacle in rules.check_candidate(request, wheel, selection.toolkit):
+            yield note("wheel-passed-over", f"{wheel.title} is passed over.\n{obstacle.message}")
+            break
+
+
+def _compiling_onnxruntime(request: Request, selection: Selection) -> Iterator[Finding]:
+    for build in selection.source_builds:
+        if not offers.is_onnxruntime(build.recipe):
+            continue
+        yield warning(
+            "ort-recipe-unproven",
+            f"Compiling ONNX Runtime takes {build.recipe.duration}, and its recipe has not yet run on a device.",
+            "If you have a wheel for this machine, give it with --ort.",
+        )
+        available = offers.third_party_wheels(request, selection.toolkit)
+        if available and not request.ort_index:
+            wheel = available[0]
+            yield note(
+                "ort-index-available",
+                f"{wheel.download.index} has had {wheel.title} for this machine. It is a third party's index.",
+                f"To accept it and save the hours, add --ort-index {JETSON_INDEX}.",
+            )
+
+
+def _about_the_device(request: Request, selection: Selection) -> Iterator[Finding]:
+    toolkit = selection.toolkit
+    if toolkit and jetson.is_cuda_upgrade(request.target, toolkit.version):
+        folders = shlex.quote(f"{toolkit.home}/compat:{toolkit.home}/lib64")
+        yield note(
+            "cuda-compat-needed",
+            f"CUDA {toolkit.version} is newer than JetPack's, so it needs its own driver library to run.\n"
+            "An environment that edgebuild installs into finds it by itself.",
+            f"In any other: export LD_LIBRARY_PATH={folders}",
+        )
+    yield from known_faults(request.target)
+
+
+def _capacity(builder: Target, plan: Plan) -> Iterator[Finding]:
+    memory = usable_memory_mb(builder)
+    if memory is not None and plan.memory_mb > memory:
+        message = f"The compilers may take {plan.memory_mb} MiB, and {memory} MiB is free."
+        swap = swap_needed_mb(builder, plan)
+        if swap:
+            yield warning("memory-low", message, remedies.as_text(remedies.add_swap(swap)))
+        elif max(plan.jobs.values()) > 1:
+            yield warning("memory-low", message, "Use fewer --jobs.")
+    if builder.free_disk_mb is not None and plan.disk_mb > builder.free_disk_mb:
+        yield warning(
+            "disk-low",
+            f"Compiling takes about {plan.disk_mb} MiB of disk, and {builder.free_disk_mb} MiB is free.",
+            "Free some (`edgebuild clean`), or set EDGEBUILD_CACHE to a folder on a larger disk.",
+        )

@@ -1,0 +1,134 @@
+"""From a build's options and machines to the planner's Request. Looking around is done here, so planning is pure."""
+
+import dataclasses
+import os
+from pathlib import Path
+
+from edgebuild import events
+from edgebuild.audit.cached import require
+from edgebuild.builder.dependencies import source_folders
+from edgebuild.builder.invocation import COMPILER_VARIABLES
+from edgebuild.errors import InputError
+from edgebuild.model.needs import Need
+from edgebuild.options import BuildOptions
+from edgebuild.ort.locate import installed_runtime
+from edgebuild.ort.numpy_abi import numpy_findings
+from edgebuild.ort.runtime import Runtime
+from edgebuild.packages.planned import public_index
+from edgebuild.plan.request import Request
+from edgebuild.recipe.load import CANARY, GENAI, load_dependencies, load_recipe
+from edgebuild.request.checkout import find_checkout
+from edgebuild.request.indexes import tabled_wheels
+from edgebuild.request.runtime import with_own_runtime
+from edgebuild.system.cache import Cache
+from edgebuild.targets.distributions import ORT_DISTRIBUTIONS
+from edgebuild.targets.machines import Machines
+from edgebuild.targets.target import Target, Toolkit
+
+
+def request_here(options: BuildOptions, machines: Machines, cache: Cache, *, preview: bool) -> Request:
+    """In a `preview`, a ref that the recipe does not know is not fetched, and `--ort` may be a bare version."""
+    interpreter = machines.interpreter
+    request = dataclasses.replace(
+        _request(options, machines.target, cache, preview=preview),
+        builder=machines.builder,
+        python=interpreter.executable,
+        installed_ort=installed_runtime(interpreter, cache),
+        toolkit=machines.toolkit,
+        cross_defines=machines.cross_defines,
+        environment=_compiler_variables(machines),
+    )
+    request = with_own_runtime(request, options, cache, preview=preview)
+    if request.own_runtime:
+        numpy = machines.builder.packages.get("numpy")
+        events.report(*numpy_findings(request.own_runtime.runtime, numpy, interpreter, cache))
+    return request
+
+
+def request_on_device(options: BuildOptions, target: Target, cache: Cache) -> Request:
+    """The build as it would go on a device that is not at hand. A suggested command is then for typing there."""
+    request = _request(options, target, cache, preview=True)
+    request = dataclasses.replace(
+        request,
+        installed_ort=_listed_ort(target),
+        toolkit=_toolkit_of(target, options.cuda_home) if options.cuda_home else None,
+        command=tuple(flag for flag in request.command if flag[0] != "--target"),
+    )
+    return with_own_runtime(request, options, cache, preview=True)
+
+
+def needs_of_model(model: str | None, target: Target, cache: Cache, *, force: bool) -> tuple[Need, ...]:
+    if not model:
+        return ()
+    from edgebuild.model.obtain import model_needs  # slow to import, and most plans have no model
+
+    needs, findings = model_needs(model, target, cache)
+    require(findings, force=force)
+    return needs
+
+
+def _request(options: BuildOptions, target: Target, cache: Cache, *, preview: bool) -> Request:
+    sms, defines = options.sms, _with_absolute_folders(options.defines)
+    recipe = load_recipe(options.recipe or GENAI)
+    dependencies = load_dependencies(recipe)
+    return Request(
+        target=target,
+        builder=target,
+        recipe=recipe,
+        dependencies=dependencies,
+        canary=load_recipe(CANARY),
+        wheels=tabled_wheels(dependencies),
+        checkout=find_checkout(recipe, options.ref, options.source, cache, download=not preview),
+        cpu=options.cpu,
+        sms=sms,
+        defines=defines,
+        jobs=options.jobs,
+        model=_absolute_if_there(options.model),
+        needs=needs_of_model(options.model, target, cache, force=options.force),
+        ort_index=public_index(options.ort_index),
+        ort_headers=_absolute_if_there(options.ort_headers),
+        installs=not options.no_install,
+        force=options.force,
+        command=(("edgebuild", "build"), *options.as_typed()),
+    )
+
+
+def _compiler_variables(machines: Machines) -> dict[str, str]:
+    if machines.is_cross:
+        return {}  # this machine's include folders and -march have no place in a wheel for another
+    return {name: os.environ[name] for name in COMPILER_VARIABLES if os.environ.get(name)}
+
+
+def _listed_ort(target: Target) -> Runtime | None:
+    for name in ORT_DISTRIBUTIONS:
+        if name in target.packages:
+            return Runtime(kind="version", name=name, version=target.packages[name])
+    return None
+
+
+def _absolute_if_there(name_or_path: str | None) -> str | None:
+    """A saved plan may be carried out from another folder."""
+    if name_or_path and Path(name_or_path).is_dir():
+        return str(Path(name_or_path).absolute())
+    return name_or_path
+
+
+def _toolkit_of(target: Target, home: Path) -> Toolkit:
+    for toolkit in target.toolkits:
+        if str(home) in (toolkit.home, "/usr/local/cuda"):
+            return toolkit
+    fix = "Leave out --cuda-home."
+    if target.toolkits:
+        fix = f"Leave out --cuda-home, or give it {' or '.join(toolkit.home for toolkit in target.toolkits)}."
+    raise InputError("cuda-home-invalid", f"{target.name} has no CUDA toolkit at {home}.", fix)
+
+
+def _with_absolute_folders(defines: dict[str, str]) -> dict[str, str]:
+    """CMake runs in another folder, and a shell does not expand ~ after an equals sign."""
+    absolute = dict(defines)
+    for name, value in source_folders(defines).items():
+        folder = Path(os.path.expanduser(value)).absolute()  # noqa: PTH111 - Path's raises on an unknown user
+        if not folder.is_dir():
+            raise InputError("flag-invalid", f"--define {name} names {folder}, which is no folder.", "Check the path.")
+        absolute[name] = str(folder)
+    return absolute

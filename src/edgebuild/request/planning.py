@@ -1,0 +1,38 @@
+"""The one route from a command's options to its plan."""
+
+from edgebuild import events
+from edgebuild.options import BuildOptions
+from edgebuild.plan.plan import Plan
+from edgebuild.plan.planner import make_plan
+from edgebuild.plan.request import Request
+from edgebuild.request.collect import request_here
+from edgebuild.request.indexes import consult_indexes
+from edgebuild.request.machines import find_machines
+from edgebuild.request.saved_plan import replay
+from edgebuild.system.cache import Cache
+from edgebuild.targets.machines import Machines
+
+
+def plan_here(options: BuildOptions, cache: Cache) -> tuple[Plan, Machines]:
+    """A plan that can be carried out on this machine, new or saved."""
+    if options.plan:
+        plan, machines = replay(options.plan, options, cache)
+        return publish(plan), machines
+    machines = find_machines(options, cache)
+    request = request_here(options, machines, cache, preview=False)
+    request = consult_indexes(request, options, cache, preview=False)
+    return decide(request), machines
+
+
+def decide(request: Request) -> Plan:
+    """Plan, and report the warnings. The target is in the JSON document even if the request is refused."""
+    events.publish("target", request.target)
+    plan, warnings = make_plan(request)
+    events.report(*warnings)
+    return publish(plan)
+
+
+def publish(plan: Plan) -> Plan:
+    events.publish("target", plan.target)
+    events.publish("plan", plan)
+    return plan

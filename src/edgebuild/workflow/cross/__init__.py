@@ -1,1 +1,0 @@
-"""`cross`: plan here, then carry the plan out in Docker."""

@@ -1,0 +1,18 @@
+"""`fetch`: download all that `build` with the same options would, so that it can run offline."""
+
+from edgebuild.builder.obtain import PlanBuilder
+from edgebuild.model.obtain import obtain_model
+from edgebuild.options import BuildOptions
+from edgebuild.plan.plan import Plan
+from edgebuild.request.planning import plan_here
+from edgebuild.system.cache import Cache
+
+
+def fetch(options: BuildOptions, cache: Cache) -> Plan:
+    plan, machines = plan_here(options, cache)
+    builder = PlanBuilder(plan, machines, options, cache)
+    builder.fetch()
+    builder.fetch_requirements({})
+    if plan.model:
+        obtain_model(plan.model, cache, genai=plan.genai, cuda=plan.has_cuda)
+    return plan

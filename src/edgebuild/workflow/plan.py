@@ -1,0 +1,34 @@
+"""`plan`: what `build` would do, and why."""
+
+from pathlib import Path
+
+from edgebuild.options import BuildOptions
+from edgebuild.plan.plan import Plan
+from edgebuild.plan.request import Request
+from edgebuild.request.collect import request_here, request_on_device
+from edgebuild.request.indexes import consult_indexes, with_hashes
+from edgebuild.request.machines import find_machines
+from edgebuild.request.planning import decide, publish
+from edgebuild.request.saved_plan import load_plan
+from edgebuild.system import documents
+from edgebuild.system.cache import Cache
+from edgebuild.targets.file import load_target
+
+
+def plan(options: BuildOptions, cache: Cache, *, save: Path | None = None) -> Plan:
+    if options.plan:
+        planned = publish(load_plan(options.plan, options))
+    else:
+        request = _request(options, cache)
+        request = consult_indexes(request, options, cache, preview=True)
+        planned = decide(request)
+    if save:
+        planned = publish(with_hashes(planned, cache))
+        documents.save(save, planned)
+    return planned
+
+
+def _request(options: BuildOptions, cache: Cache) -> Request:
+    if options.target and not options.sysroot:
+        return request_on_device(options, load_target(options.target), cache)
+    return request_here(options, find_machines(options, cache), cache, preview=True)

@@ -1,0 +1,268 @@
+"""Every command gets its wheels from the same planner: from an index, from dist/, or from a source build."""
+
+import json
+import os
+from pathlib import Path
+
+import pytest
+from msgspec.structs import replace
+
+from edgebuild import events
+from edgebuild.builder.record import load_record, record_path
+from edgebuild.errors import RefusalError
+from edgebuild.options import BuildOptions, ContentOptions
+from edgebuild.ort.locate import find_runtime
+from edgebuild.packages.loader_path import loader_folders
+from edgebuild.request.indexes import consult_indexes
+from edgebuild.request.planning import decide, plan_here
+from edgebuild.request.shipping import request_for_shipping
+from edgebuild.system import documents
+from edgebuild.system.cache import Cache
+from edgebuild.targets.named import named_target, packaged_toolkit
+from edgebuild.workflow.plan import plan
+from tests.support import indexes, jetson_wheels
+from tests.support.builds import ort_wheel
+from tests.support.cli import edgebuild
+from tests.support.models import OLDEST, Heard, edit_config, failure_of, tiny_model
+from tests.support.parts import make_venv, wheel
+from tests.support.upstream import DATA
+
+ORIN = named_target("orin-jp6.2")
+PASSWORD = "hunter2-very-secret"
+
+
+@pytest.fixture
+def index(tmp_path):
+    (tmp_path / "index").mkdir()
+    return tmp_path / "index"
+
+
+@pytest.fixture
+def dist(tmp_path):
+    return tmp_path / "dist" / ORIN.name
+
+
+def planned(**options):
+    """The plan, and the codes of its warnings."""
+    with events.listening(heard := Heard()):
+        return plan(BuildOptions(**{"target": ORIN.name, **options}), Cache.default()), heard.codes
+
+
+def downloads(made):
+    return [download.requirement for download in made.downloads]
+
+
+def shipped(target=ORIN, **fields):
+    options, cache = ContentOptions(**fields), Cache.default()
+    request = request_for_shipping(target, [], options, cache)
+    return decide(consult_indexes(request, options, cache, preview=False))
+
+
+def made_later(path, than):
+    os.utime(path, ns=(than.stat().st_mtime_ns + 10**9,) * 2)
+
+
+@pytest.mark.parametrize("target", ["orin-jp6.0", "orin-jp6.2"])
+def test_an_ort_index_is_judged_by_what_it_holds(target, index):
+    assert failure_of(planned, target=target, ort_index=str(index)) == (4, "wheel-unavailable")
+    file = jetson_wheels.onnxruntime(index, "1.22.0")
+    made, _ = planned(target=target, ort_index=str(index))
+    assert (downloads(made), made.genai) == (["onnxruntime-gpu==1.22.0"], "0.11.2")
+    assert made.downloads[0].sha256 == indexes.sha256(file)
+
+
+def test_a_wheel_for_another_gpu_is_passed_over_and_no_older_one_is_downloaded_than_needed(index, tmp_path):
+    for version, code in (("1.24.0", "sm_90"), ("1.23.0", "sm_87"), ("1.22.0", "sm_87")):
+        jetson_wheels.onnxruntime(index, version, code=code)
+    made, codes = planned(ort_index=str(index))
+    assert downloads(made) == ["onnxruntime-gpu==1.23.0"]
+    assert "wheel-passed-over" in codes
+    assert not list((tmp_path / "cache").rglob("*-1.22.0-*.whl"))
+
+
+def test_an_ort_index_with_nothing_suitable_is_refused_rather_than_compiled_around(index):
+    jetson_wheels.onnxruntime(index, "1.23.0", code="sm_90")
+    assert failure_of(planned, ort_index=str(index)) == (3, "wheel-gpu-code")
+
+
+def test_an_index_offers_genai_too_and_its_metadata_chooses_onnxruntime(index):
+    jetson_wheels.genai(index, "0.13.1", requires="onnxruntime-gpu<1.24")
+    for version in ("1.23.0", "1.24.0"):
+        jetson_wheels.onnxruntime(index, version)
+    made, codes = planned(index=str(index))
+    assert (downloads(made), made.specs, codes) == (
+        ["onnxruntime-gpu==1.23.0", "onnxruntime-genai-cuda==0.13.1"],
+        (),
+        [],
+    )
+    assert downloads(shipped(index=str(index))) == downloads(made)
+
+
+@pytest.mark.parametrize("wish", [{"ref": "0.13.1"}, {"define": ("X=1",)}])
+def test_an_index_does_not_stand_in_for_a_build_that_was_asked_for(wish, index):
+    jetson_wheels.genai(index, "0.13.1")
+    made, codes = planned(index=str(index), ort="1.23.0", **wish)
+    assert ([spec.name for spec in made.products], made.downloads) == (["onnxruntime-genai"], ())
+    assert "flag-unused" in codes
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"target": "orin-jp6.0", "ort_index": "jetson"},
+        {"index": "index"},
+        {"recipe": "onnxruntime", "ort_index": "jetson"},
+    ],
+)
+def test_a_flag_without_effect_is_reported(options, index):
+    assert "flag-unused" in planned(**options)[1]
+
+
+def test_plan_and_build_agree_on_real_wheels(index, tmp_path):
+    for real in (ort_wheel("1.22.0"), ort_wheel(), wheel("onnxruntime-genai==0.9.2")):
+        (index / real.name).symlink_to(real)
+    options = BuildOptions(python=str(make_venv(tmp_path / "venv")), cpu=True, index=str(index))
+    previewed = plan(options, Cache.default())
+    built, _ = plan_here(options, Cache.default())
+    assert downloads(previewed) == ["onnxruntime==1.24.2", "onnxruntime-genai==0.9.2"]
+    assert replace(built, target=previewed.target) == previewed
+
+
+def test_a_saved_plan_pins_the_hash_of_a_published_wheel(index, monkeypatch, tmp_path):
+    file = indexes.publish(index, "onnxruntime-gpu", "1.32.0", tag="cp312-cp312-manylinux_2_34_aarch64")
+    indexes.forget_pip_settings(monkeypatch)
+    with indexes.serving(index) as server:
+        monkeypatch.setenv("PIP_INDEX_URL", server.url)
+        edgebuild("plan", "--target", "orin-jp7.2")
+        assert server.requests == []
+        edgebuild("plan", "--target", "orin-jp7.2", "--save", "plan.json")
+    [download] = json.loads((tmp_path / "plan.json").read_text())["downloads"]
+    assert download["sha256"] == indexes.sha256(file)
+
+
+def test_the_password_of_an_index_is_used_but_never_shown_or_stored(index, tmp_path):
+    indexes.link(jetson_wheels.onnxruntime(index / "onnxruntime-gpu", "1.19.2"))
+    with indexes.serving(index, login=f"me:{PASSWORD}") as server:
+        flags = ("plan", "--target", ORIN.name, "--ort-index", server.url.replace("://", f"://me:{PASSWORD}@"))
+        runs = [
+            edgebuild(*flags, "--save", "plan.json", "--verbose"),
+            edgebuild(*flags, json=False),
+            edgebuild(*flags, "--ref", "0.15.2", expect=3),
+        ]
+    assert runs[0].json["plan"]["downloads"][0]["index"] == server.url
+    assert "--ort-index" in runs[2].finding("way-out")["fix"]
+    assert not any(PASSWORD in run.stdout + run.stderr for run in runs)
+    assert not any(PASSWORD.encode() in path.read_bytes() for path in tmp_path.rglob("*") if path.is_file())
+
+
+def test_a_secret_definition_is_asked_for_again_when_a_plan_is_replayed(tmp_path):
+    flags = ("--python", make_venv(tmp_path / "venv"), "--cpu", "--define", f"API_TOKEN={PASSWORD}")
+    edgebuild("plan", *flags, "--offline", "--save", "plan.json")
+    saved = tmp_path / "plan.json"
+    assert PASSWORD not in saved.read_text()
+    assert failure_of(plan_here, BuildOptions(plan=saved), Cache.default()) == (2, "flag-invalid")
+    replayed, _ = plan_here(BuildOptions(plan=saved, define=(f"API_TOKEN={PASSWORD}",)), Cache.default())
+    assert replayed.products[-1].user_defines == {"API_TOKEN": PASSWORD}
+
+
+def test_a_refusal_gives_the_chain_of_reasons_down_to_jetpacks_cudnn(tmp_path):
+    model = tiny_model(tmp_path / "model")
+    edit_config(model, {"model.bot_token_id": 1})
+    run = edgebuild("plan", "--target", "orin-jp6.0", "--new-ort", "--model", model, expect=3)
+    _, model_needs, _, genai_needs, compiled, fact = run.finding("chain-of-reasons")["message"].splitlines()
+    assert model_needs.startswith("The model needs onnxruntime-genai >=0.15")
+    assert genai_needs == "onnxruntime-genai 0.15.0 needs onnxruntime >=1.23."
+    assert compiled.endswith("so onnxruntime 1.23.2 would be compiled.")
+    assert fact == "onnxruntime 1.23.2 needs cuDNN >=9, and JetPack 6.0 comes with cuDNN 8.9."
+    assert "1.19.2" not in run.stdout
+    assert "--new-ort" not in run.stdout
+
+
+def test_cuda_arch_tells_the_audit_which_gpu_to_check_for(tmp_path):
+    file = str(jetson_wheels.onnxruntime(tmp_path, "1.23.0", code="sm_90"))
+    assert failure_of(planned, ort=file) == (3, "wheel-gpu-code")
+    assert planned(ort=file, cuda_arch=("90",))[0].sms == (90,)
+    assert failure_of(planned, ort=file, cuda_arch=("87,90",)) == (3, "wheel-gpu-code")
+
+
+def test_an_orin_gets_the_cuda_wheel_though_a_cpu_wheel_is_newer(dist):
+    jetson_wheels.onnxruntime(dist, "1.23.0")
+    with_cuda = jetson_wheels.genai(dist, "0.13.1")
+    made_later(for_cpu := jetson_wheels.genai(dist, "0.15.2", code=None), than=with_cuda)
+    assert shipped().wheels[-1] == str(with_cuda)
+    assert shipped(cpu=True).wheels[-1] == str(for_cpu)
+
+
+def test_the_model_chooses_among_the_wheels_in_dist(dist, tmp_path):
+    jetson_wheels.onnxruntime(dist, "1.23.0")
+    older = jetson_wheels.genai(dist, OLDEST)
+    made_later(jetson_wheels.genai(dist, "0.15.2"), than=older)
+    assert shipped().genai == "0.15.2"
+    for_model = shipped(model=str(tiny_model(tmp_path / "model", OLDEST)))
+    assert (for_model.genai, for_model.pins) == (OLDEST, ("numpy<2",))
+
+
+def test_a_bundle_with_an_ort_that_lacks_its_library_is_refused(dist):
+    ort = jetson_wheels.onnxruntime(dist, "1.23.0", with_library=False)
+    jetson_wheels.genai(dist, "0.15.2")
+    assert "ort-no-library" in edgebuild("bundle", "--target", ORIN.name, "--wheel", ort, expect=3).codes
+    assert not list(dist.parent.glob("*.bundle"))
+
+
+def cross_built(target):
+    """genai, its record as a container writes it, its ORT, and a later ORT of another build."""
+    folder = Path("dist", target.name).absolute()
+    built_against = jetson_wheels.onnxruntime(folder, "1.23.0")
+    made_later(jetson_wheels.onnxruntime(folder, "1.24.0"), than=built_against)
+    runtime = replace(find_runtime(str(built_against), None, Cache.default()), path="/context/gone.whl")
+    record = load_record(DATA / "formats/record-1.json")
+    spec = replace(record.spec, toolchain=replace(record.spec.toolchain, toolkit=target.toolkits[0]))
+    documents.save(record_path(jetson_wheels.genai(folder, "0.15.2")), replace(record, spec=spec, runtime=runtime))
+
+
+def test_a_device_gets_the_wheels_of_a_like_target_with_the_runtime_that_they_were_built_against():
+    cross_built(named_target("agx-orin-jp6.2"))
+    made = shipped(named_target("orin-jp6.2.1"))
+    assert (made.genai, made.onnxruntime) == ("0.15.2", "1.23.0")
+    assert failure_of(shipped, named_target("xavier-jp5.1.2")) == (3, "wheel-not-built")
+
+
+def test_a_device_without_cuda_is_refused_before_anything_is_sent():
+    cross_built(ORIN)
+    with pytest.raises(RefusalError) as refusal:
+        shipped(replace(ORIN, cuda=None, toolkits=(), cudnn=None))
+    assert [finding.fix for finding in refusal.value.findings] == [
+        "sudo apt-get install -y cuda-toolkit-12-6",
+        "sudo apt-get install -y nvidia-cudnn-dev",
+    ]
+
+
+def test_a_wheel_of_a_newer_cuda_needs_that_toolkit_and_gets_its_loader_path():
+    stock = named_target("orin-jp5.1.2")
+    cross_built(replace(stock, toolkits=(packaged_toolkit("11.8"),)))
+    with pytest.raises(RefusalError, match=r"lacks CUDA 11\.8"):
+        shipped(stock)
+    assert loader_folders(stock, shipped(stock, force=True).toolkit)[0] == "/usr/local/cuda-11.8/compat"
+
+
+def test_setup_previews_what_it_would_do_on_a_device(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    run = edgebuild("setup", "--target", "orin-jp5.1.1", "--offline")
+    made, as_root = run.json["plan"], [" ".join(command) for command in run.json["setup"]["as_root"]]
+    assert (made["genai"], made["onnxruntime"], made["model"]) == (OLDEST, "1.19.2", "phi-3-vision")
+    assert "apt-get install -y cuda-toolkit-11-8 cuda-compat-11-8" in as_root
+    assert not (tmp_path / "genai").exists()
+
+
+def test_with_both_wheels_on_an_index_a_flashed_device_needs_no_compiler(index, tmp_path):
+    jetson_wheels.onnxruntime(index, "1.23.0")
+    jetson_wheels.genai(index, "0.15.2")
+    bare = replace(ORIN, cuda=None, toolkits=(), cudnn=None, compilers=(), python_headers=False)
+    documents.save(tmp_path / "flashed.json", bare)
+    run = edgebuild("setup", "--target", "flashed.json", "--index", index, "--no-model")
+    assert run.json["plan"]["specs"] == []
+    assert [command[-1] for command in run.json["setup"]["as_root"]] == [
+        "update",
+        "cuda-toolkit-12-6",
+        "nvidia-cudnn-dev",
+    ]
