@@ -18,22 +18,28 @@ import atexit, collections, json, runpy, time
 from edgebuild import events
 from edgebuild.builder.backends.script import ScriptBackend
 
-spent, step = collections.Counter(), events.step
+spent = collections.Counter()
+step = events.step
 
 def noting(title):
-    if title.startswith("Staging"):
-        spent["canary"] += time.perf_counter() * (-1 if "canary" in title else 1)
+    # The canary's time runs from its own staging to genai's.
+    if title.startswith("Staging") and "canary" in title:
+        spent["canary"] -= time.perf_counter()
+    elif title.startswith("Staging"):
+        spent["canary"] += time.perf_counter()
     return step(title)
 
 def timed(phase):
     def call(self, invocation):
-        started, result = time.perf_counter(), phase(self, invocation)
+        started = time.perf_counter()
+        result = phase(self, invocation)
         spent[invocation.workspace.spec.short_name + " script"] += time.perf_counter() - started
         return result
     return call
 
 events.step = noting
-ScriptBackend.configure, ScriptBackend.compile = timed(ScriptBackend.configure), timed(ScriptBackend.compile)
+ScriptBackend.configure = timed(ScriptBackend.configure)
+ScriptBackend.compile = timed(ScriptBackend.compile)
 atexit.register(lambda: print(json.dumps(spent)))
 runpy.run_module("edgebuild", run_name="__main__")
 """
@@ -63,8 +69,10 @@ def cold_and_unchanged(scratch: Path) -> list[Figure]:
 
 
 def memory_and_log_size(scratch: Path) -> list[Figure]:
-    usual, tenfold = (_peak_with_log(scratch / str(size), size) for size in (USUAL_LOG_MB, 10 * USUAL_LOG_MB))
-    name, baseline = f"Memory with a log of {10 * USUAL_LOG_MB} MB", f"with {USUAL_LOG_MB} MB: {usual:.0f} MB"
+    usual = _peak_with_log(scratch / "usual", USUAL_LOG_MB)
+    tenfold = _peak_with_log(scratch / "tenfold", 10 * USUAL_LOG_MB)
+    name = f"Memory with a log of {10 * USUAL_LOG_MB} MB"
+    baseline = f"with {USUAL_LOG_MB} MB: {usual:.0f} MB"
     return [Figure(name, tenfold, "MB", at_most=round(usual * 1.1), baseline=baseline)]
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.cli import EDGEBUILD, edgebuild
+from tests.support.models import NEWEST, genai_python, tiny_model
 
 PROJECT = Path(__file__).parents[2]
 BOOTSTRAPPED = [sys.executable, "-I", str(PROJECT / "tasks.py")]  # the last line of bootstrap.sh
@@ -86,6 +87,15 @@ def test_help_into_a_closed_pipe_ends_quietly(program, closed_pipe):
 def test_a_result_into_a_closed_pipe_ends_quietly(program, flags, closed_pipe):
     done = start(program, *SHOW_CACHE, *flags, stdout=closed_pipe)
     assert (done.returncode, done.stderr) == (0, "")
+
+
+def test_smoke_needs_no_reader_and_an_answer_ends_without_one(closed_pipe, tmp_path):
+    python = ("--python", genai_python(NEWEST))
+    assert start(EDGEBUILD, "smoke", *python, stdout=closed_pipe).returncode == 0
+    run = start(
+        EDGEBUILD, "run", *python, "--model", tiny_model(tmp_path / "model"), "--prompt", "Hi", stdout=closed_pipe
+    )
+    assert (run.returncode, "Traceback" in run.stderr) == (130, False)
 
 
 def test_a_failure_keeps_its_exit_code_when_nobody_reads_it(closed_pipe):
