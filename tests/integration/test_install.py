@@ -53,6 +53,12 @@ def test_each_rollback_restores_the_environment_before(tmp_path):
     assert edgebuild("rollback", "--python", executable, expect=6).codes == ["nothing-to-roll-back"]
 
 
+def test_a_wheels_own_script_runs_in_a_folder_with_a_space(tmp_path):
+    executable = make_venv(tmp_path / "it's my venv")
+    install(executable, pure_wheel(tmp_path, "tool", "1", {"tool-1.data/scripts/greet": "#!python\nprint('hello')"}))
+    assert call(executable.with_name("greet")) == "hello\n"
+
+
 def test_pip_and_edgebuild_can_each_replace_the_others_install(tmp_path):
     executable = make_venv(tmp_path / "venv", tool(tmp_path, "1"))
     assert install(executable, tool(tmp_path, "2")).json["removed"] == {"tool": "1"}

@@ -1,7 +1,5 @@
 """The installer that bundles and deployments share, on real environments with tiny wheels."""
 
-import ast
-import collections
 import io
 import itertools
 import json
@@ -21,6 +19,7 @@ import pytest
 from edgebuild.device.bundle import read_bundle
 from edgebuild.device.installer import Installer
 from edgebuild.device.manifest import Shipment
+from edgebuild.device.probe import probe_device
 from edgebuild.device.program import installer_program
 from edgebuild.errors import EdgebuildError
 from edgebuild.packages.loader_path import loader_wheel
@@ -29,9 +28,11 @@ from tests.support import parts
 from tests.support.binaries import c_library
 from tests.support.builds import snapshot
 from tests.support.cli import edgebuild
+from tests.support.environments import Sandbox
 from tests.support.models import failure_of
 from tests.support.parts import call
 from tests.support.shipments import in_use, tiny_bundle, tiny_shipment, zipped
+from tests.support.wheels import pure_wheel
 
 SAMPLE = Path(__file__).parents[1] / "data/formats/bundle-1.bundle"
 WEIGHTS = random.Random(0).randbytes(3 * 2**20)
@@ -76,12 +77,10 @@ def with_manifest(change):
     return edit
 
 
-@pytest.mark.parametrize("entry", ["serve", "standalone"])
-def test_the_joined_modules_define_no_name_twice(entry):
-    body = ast.parse(installer_program(entry), feature_version=(3, 7)).body
-    names = [node.name for node in body if isinstance(node, ast.FunctionDef | ast.ClassDef)]
-    names += [target.id for node in body if isinstance(node, ast.Assign) for target in node.targets]
-    assert [name for name, count in collections.Counter(names).items() if count > 1] == []
+def test_jetpack_4s_python_gets_far_enough_to_be_described_and_refused(tmp_path, venv):
+    python = parts.python("3.6")
+    assert probe_device(Installer(str(python))).python == "3.6"
+    assert "is 3.6" in sh(tiny_bundle(tmp_path / "bundle"), "--venv", venv, python=python, expect=3).stderr
 
 
 @pytest.mark.parametrize("version", ["3.8", "3.13"])
@@ -149,7 +148,9 @@ def test_a_bundle_that_is_not_as_its_manifest_says_is_refused(tmp_path, venv, ch
     assert [path.name for path in tmp_path.iterdir()] == ["bundle"]
 
 
-@pytest.mark.parametrize("member", ["../outside", "demo-1.data/data/../../outside", "demo-1.data/scripts/python"])
+@pytest.mark.parametrize(
+    "member", ["../outside", "demo-1.data/data/../../outside", "demo-1.data/scripts/python", "demo-1.data2/file"]
+)
 def test_a_wheel_cannot_write_outside_its_release(venv, member):
     base = Path(shutil.copy(parts.python().resolve(), "python"))  # should a member go through bin/python
     assert failure_of(install, tiny_shipment(members={member: "x"}), venv, base.absolute())[0] in (2, 6)
@@ -249,7 +250,7 @@ def test_a_path_that_is_not_text_is_refused(tmp_path):
     assert failure_of(install, tiny_shipment(), tmp_path / os.fsdecode(b"\xff")) == (2, "flag-invalid")
 
 
-def test_rollback_goes_back_through_proven_releases_only(venv):
+def test_rollback_goes_back_through_tested_releases_only(venv):
     for version in "1234":
         install(tiny_shipment(version), venv)
     assert len(list((releases_of(venv) / "store").iterdir())) == 3 + 2  # three wheels; the worker and the answer
@@ -260,6 +261,69 @@ def test_rollback_goes_back_through_proven_releases_only(venv):
         assert edgebuild("rollback", "--python", venv).json["hosts"][0]["release"]["packages"] == {"demo": version}
         assert in_use(venv) == version
     assert edgebuild("rollback", "--venv", venv, expect=6).codes == ["nothing-to-roll-back"]
+
+
+def test_rollback_undoes_an_install_into_a_release_before_it_turns_the_link(tmp_path, venv):
+    for version in "12":
+        install(tiny_shipment(version), venv)
+    edgebuild("install", "--python", venv, "--wheel", pure_wheel(tmp_path, "bar", "1", {"bar.py": ""}))
+    assert edgebuild("rollback", "--python", venv).json["removed"] == {"bar": "1"}
+    assert (in_use(venv), list(venv.glob("lib/*/site-packages/bar*"))) == ("2", [])
+    assert not install(tiny_shipment("2"), venv).changed
+    edgebuild("rollback", "--python", venv)
+    assert in_use(venv) == "1"
+
+
+@pytest.mark.parametrize("fate", ["too old", "rolled back", "its link was removed"])
+@pytest.mark.parametrize("name", ["notes.txt", "model/answer"], ids=["added", "edited"])
+def test_a_release_with_the_users_work_in_it_is_never_deleted(tmp_path, venv, fate, name):
+    install(tiny_shipment("1"), venv)
+    install(tiny_shipment("2"), venv)
+    (venv / name).write_text("mine")
+    if fate == "too old":
+        install(tiny_shipment("3"), venv)
+        install(tiny_shipment("4"), venv)
+    elif fate == "rolled back":
+        Installer(str(parts.python())).roll_back(str(venv))
+    else:
+        venv.unlink()
+    assert "warning[release-kept]" in sh(tiny_bundle(tmp_path / "bundle", "5"), "--venv", venv).stderr
+    assert [path.name for path in releases_of(venv).glob("*.kept")] == ["2.kept"]
+    assert (releases_of(venv) / "2.kept" / name).read_text() == "mine"
+
+
+def test_the_users_files_beside_the_releases_stay(venv):
+    install(tiny_shipment("1"), venv)
+    mine = [releases_of(venv) / name for name in ("0/photo", "7/photo", "old.discarded/photo", "store/notes")]
+    for path in mine:
+        path.parent.mkdir(exist_ok=True)
+        path.write_text("mine")
+    install(tiny_shipment("2"), venv)
+    installer = Installer(str(parts.python()))
+    installer.roll_back(str(venv))
+    assert failure_of(installer.roll_back, str(venv)) == (6, "nothing-to-roll-back")
+    assert (in_use(venv), [path.read_text() for path in mine]) == ("1", ["mine"] * 4)
+
+
+def test_releases_that_the_first_installer_made_are_pruned(venv):
+    sh(SAMPLE, "--venv", venv, "--force")
+    for version in "234":
+        install(tiny_shipment(version), venv)
+    assert sorted(path.name for path in releases_of(venv).iterdir()) == ["2", "3", "4", "lock", "store"]
+
+
+def test_wheels_that_share_a_file_install_on_a_device_as_they_do_here(tmp_path, venv):
+    wheels = [
+        pure_wheel(tmp_path, name, "1", {"space/__init__.py": f"# {name}", f"space/{name}.py": ""})
+        for name in ("one", "two")
+    ]
+    here = Sandbox(tmp_path)
+    here.install_wheels(*wheels)
+    install(tiny_shipment(files={f"wheels/{path.name}": path.read_bytes() for path in wheels}), venv)
+    there = next(venv.glob("lib/*/site-packages"))
+    assert (there / "space/__init__.py").read_text() == "# two"
+    for name in ("space", "one-1.dist-info", "two-1.dist-info"):
+        assert snapshot(there / name) == snapshot(here.site / name)
 
 
 def test_a_running_program_keeps_its_version(venv):

@@ -33,6 +33,11 @@ def zipped(members):
 def tiny_shipment(version="1", *, answer="right", members=None, files=None, cuda=False, **needs):
     """`members` are added to its wheel, and `files` to the release."""
     package = {"demo/__init__.py": f"VERSION = {version!r}\n", "demo/late.py": f"VERSION = {version!r}\n"}
+    package |= {
+        f"demo-{version}.dist-info/METADATA": f"Metadata-Version: 2.1\nName: demo\nVersion: {version}\n",
+        f"demo-{version}.dist-info/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
+        f"demo-{version}.dist-info/RECORD": "",
+    }
     contents = {
         f"wheels/demo-{version}-py3-none-any.whl": zipped(package | (members or {})),
         "share/edgebuild/run_model.py": _WORKER,

@@ -19,7 +19,7 @@ from edgebuild.system.files import free_bytes, human_size, replacing
 # Python could run a zip file by itself, but before 3.13 not one that is large enough for a model.
 _HEADER = b"""#!/bin/sh
 # An edgebuild bundle: a zip file that installs itself. `sh THIS-FILE --help` says how.
-exec "${PYTHON:-python3}" -I -c '
+exec "${PYTHON:-python3}" -I -B -c '
 import sys, zipfile
 try:
     installer = zipfile.ZipFile(sys.argv[1]).read("install.py")
@@ -35,8 +35,10 @@ exec(installer)
 def write_bundle(path: Path, shipment: Shipment) -> None:
     """The same shipment gives the same bytes. Nothing is compressed: wheels and weights already are."""
     manifest = shipment.manifest
-    done, total = 0, sum(file.size for file in manifest.files)
-    if total > (free := free_bytes(path.parent)):
+    done = 0
+    total = sum(file.size for file in manifest.files)
+    free = free_bytes(path.parent)
+    if total > free:
         raise InstallError(
             "disk-full",
             f"The bundle needs {human_size(total)} in {path.parent}, where {human_size(free)} is free.",
@@ -72,7 +74,8 @@ def read_bundle(path: Path, installer: Installer, cache: Cache) -> Shipment:
 
 def _member(name: str, size: int = 0) -> zipfile.ZipInfo:
     member = zipfile.ZipInfo(name)
-    member.file_size, member.external_attr = size, 0o100644 << 16
+    member.file_size = size
+    member.external_attr = 0o100644 << 16
     return member
 
 

@@ -41,18 +41,18 @@ class Installer:
     launch: Launcher = process.run
     place: str = "this machine"
 
-    def install(self, shipment: Shipment, venv: str, *, force: bool, timeout: int | None) -> protocol.Release:
+    def install(self, shipment: Shipment, venv: str, *, force: bool, timeout: int | None) -> protocol.Deployment:
         """Send what is lacking, install it beside the release in use, test it, and switch over if it passes."""
         try:
-            return self._install(shipment, venv, force, timeout)
+            return self._install(shipment, venv, force=force, timeout=timeout)
         except InstallError as failure:
             # The damage may have been in what an earlier transfer left, which is now gone.
             if failure.findings[0].code != "transfer-damaged":
                 raise
-        return self._install(shipment, venv, force, timeout)
+        return self._install(shipment, venv, force=force, timeout=timeout)
 
-    def roll_back(self, venv: str) -> protocol.Release:
-        return self.ask({"do": "rollback", "venv": venv}, protocol.Release)
+    def roll_back(self, venv: str) -> protocol.Deployment:
+        return self.ask({"do": "rollback", "venv": venv}, protocol.Deployment)
 
     def ask(
         self, request: Mapping[str, object], reply: type[_Reply], send: Callable[[IO[bytes]], None] | None = None
@@ -67,9 +67,11 @@ class Installer:
 
         with contextlib.ExitStack() as step, _fed_by(write) as stdin:
             heard = _Transcript(step)
-            result = self.launch([self.python, "-I", "-c", _LOADER], stdin=stdin, on_line=heard.add)
-            if not isinstance(heard.ending, protocol.Done):
-                raise _failure(heard.ending) if heard.ending else self._crash(result)
+            result = self.launch([self.python, "-I", "-B", "-c", _LOADER], stdin=stdin, on_line=heard.add)
+            if heard.ending is None:
+                raise self._crash(result)
+            if isinstance(heard.ending, protocol.Failed):
+                raise _failure(heard.ending)
         try:
             return msgspec.convert(heard.ending.result, reply)
         except msgspec.ValidationError as cause:
@@ -77,7 +79,7 @@ class Installer:
                 "file-invalid", f"The installer on {self.place} read something unexpected.\n{cause}", "Make it again."
             ) from cause
 
-    def _install(self, shipment: Shipment, venv: str, force: bool, timeout: int | None) -> protocol.Release:
+    def _install(self, shipment: Shipment, venv: str, *, force: bool, timeout: int | None) -> protocol.Deployment:
         request = {"manifest": shipment.manifest, "venv": venv, "force": force, "timeout": timeout}
         files = {file.sha256: file for file in shipment.manifest.files}
         lacking = self.ask({"do": "prepare", **request}, dict[str, int])
@@ -88,8 +90,9 @@ class Installer:
                     content.seek(offset)
                     shutil.copyfileobj(content, pipe)
 
-        release = self.ask({"do": "install", "lacking": lacking, **request}, protocol.Release, send)
-        return msgspec.structs.replace(release, sent_bytes=sum(files[name].size - lacking[name] for name in lacking))
+        deployment = self.ask({"do": "install", "lacking": lacking, **request}, protocol.Deployment, send)
+        sent_bytes = sum(files[sha256].size - offset for sha256, offset in lacking.items())
+        return msgspec.structs.replace(deployment, sent_bytes=sent_bytes)
 
     def _crash(self, result: process.Result) -> EdgebuildError:
         complaint = replace(result, stdout="").complaint
@@ -118,7 +121,8 @@ class _Transcript:
             case protocol.Piece(text, last) if self.pieces.tell() < _EVENT_LIMIT:
                 self.pieces.write(text)
                 if last:
-                    whole, self.pieces = self.pieces.getvalue(), io.StringIO()
+                    whole = self.pieces.getvalue()
+                    self.pieces = io.StringIO()
                     self.add(whole)
             case protocol.Step(title):
                 self.step.close()
@@ -177,4 +181,6 @@ def _fed_by(write: Callable[[IO[bytes]], None]) -> Iterator[IO[bytes]]:
 def release_link(environment: Path) -> Path | None:
     """The link through which an environment is used, if the installer made it."""
     releases = environment.resolve().parent
-    return releases.with_suffix("") if releases.suffix == ".releases" and (releases / "lock").exists() else None
+    if releases.suffix == ".releases" and (releases / "lock").exists():
+        return releases.with_suffix("")
+    return None

@@ -35,18 +35,24 @@ class Needs(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
     @classmethod
     def of(cls, target: Target, *, cuda: str | None) -> "Needs":
         """`cuda` is the toolkit that the wheels use, if they use one."""
-        series = jetson.series_for(target)
-        alike = series.l4ts if series else []
-        minors = {".".join(l4t.split(".")[:2]) for l4t in (*alike, target.l4t) if l4t}
-        # Only on a Jetson are these libraries in known places.
-        versions = {"cudart": cuda, "cudnn": target.cudnn} if cuda and target.l4t else {}
+        revisions = [target.l4t] if target.l4t else []
+        if series := jetson.series_for(target):
+            revisions += series.l4ts
+        minors = {".".join(revision.split(".")[:2]) for revision in revisions}
+        soc, libraries = "", []
+        if cuda:
+            soc = target.soc or ""
+        if cuda and target.l4t:  # only on a Jetson are these libraries in known places
+            libraries.append(f"libcudart.so.{major(cuda)}")
+            if target.cudnn:
+                libraries.append(f"libcudnn.so.{major(target.cudnn)}")
         return cls(
             arch=target.arch or "",
             python=target.python or "",
             glibc=target.glibc or "",
             l4t=tuple(sorted(minors)),
-            soc=(cuda and target.soc) or "",
-            libraries=tuple(f"lib{name}.so.{major(version)}" for name, version in versions.items() if version),
+            soc=soc,
+            libraries=tuple(libraries),
         )
 
 
@@ -73,7 +79,7 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
 
 @dataclass(frozen=True)
 class Shipment:
-    """A manifest, and the way to its files: loose in the cache, or in a bundle."""
+    """A manifest, and a reader of its files: loose in the cache, or in a bundle."""
 
     manifest: Manifest
     read: Callable[[File], AbstractContextManager[IO[bytes]]]

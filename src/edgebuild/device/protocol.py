@@ -67,8 +67,8 @@ class Description(msgspec.Struct, frozen=True):
     nvpmodel: str
 
 
-class Release(msgspec.Struct, frozen=True):
-    """The one that is in use when the installer ends."""
+class Deployment(msgspec.Struct, frozen=True):
+    """The release that is in use when the installer ends."""
 
     venv: str
     release: int

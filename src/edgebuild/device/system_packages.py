@@ -13,7 +13,8 @@ from edgebuild.targets.remedies import Command, as_text
 
 # A flashed device updates itself after its first start, and holds apt's and dpkg's locks meanwhile.
 _LOCKED = re.compile(r"Could not get lock|lock (?:was|is) locked by another process")
-_LOCK_PATIENCE_SECONDS, _LOCK_PAUSE_SECONDS = 600, 3
+_LOCK_PATIENCE_SECONDS = 600
+_LOCK_PAUSE_SECONDS = 3
 _UPDATE = ("apt-get", "update")
 _DPKG_JOURNAL = Path("/var/lib/dpkg/updates")
 
@@ -60,12 +61,14 @@ def _run(command: Command, listed: str) -> None:
     argv = ["env", "DEBIAN_FRONTEND=noninteractive", "LC_ALL=C.UTF-8", *command]
     deadline = time.monotonic() + _LOCK_PATIENCE_SECONDS
     with events.step(command_line(command)):
-        while not (result := run_as_root(argv)).ok and _LOCKED.search(result.stderr) and time.monotonic() < deadline:
+        result = run_as_root(argv)
+        while not result.ok and _LOCKED.search(result.stderr) and time.monotonic() < deadline:
             with events.step("Waiting for another package manager"):
                 time.sleep(_LOCK_PAUSE_SECONDS)
+            result = run_as_root(argv)
     if not result.ok:
         raise InstallError(
             "root-command-failed",
             f"`{command_line(command)}` failed.\n{result.complaint}",
-            "Mend that, and run setup again: it carries on.",
+            "Fix that, and run setup again: it carries on.",
         )

@@ -16,7 +16,6 @@ from edgebuild.targets.interpreter import Scheme
 def unpack(wheel: Wheel, scheme: Scheme, python: str, staging: Path) -> dict[Path, Path]:
     """Maps each file's final place to its place under `staging`. The .dist-info folder counts as one file."""
     with open_wheel(wheel.path) as archive:
-        archive.filename = wheel.filename  # people rename wheels
         try:
             files = stage_wheel(archive, msgspec.structs.asdict(scheme), _shebang(python), staging)
         except ValueError as cause:

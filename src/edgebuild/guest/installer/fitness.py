@@ -41,9 +41,10 @@ def misfits(needs: Dict[str, Any], top: Path) -> Iterator[str]:
 
 def _l4t(top: Path) -> str:
     """Major and minor."""
-    found = re.search(r"R(\d+) .*?REVISION: *(\d+)", _text(top / "etc/nv_tegra_release")) or re.search(
-        r"^Package: nvidia-l4t-core\n(?:.+\n)*?Version: (\d+)\.(\d+)", _text(top / "var/lib/dpkg/status"), re.MULTILINE
-    )
+    found = re.search(r"R(\d+) .*?REVISION: *(\d+)", _text(top / "etc/nv_tegra_release"))
+    if not found:
+        core_package = r"^Package: nvidia-l4t-core\n(?:.+\n)*?Version: (\d+)\.(\d+)"
+        found = re.search(core_package, _text(top / "var/lib/dpkg/status"), re.MULTILINE)
     return f"{found[1]}.{found[2]}" if found else ""
 
 

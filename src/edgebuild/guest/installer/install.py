@@ -1,4 +1,4 @@
-"""The order of an installation, wherever its files come from: check, receive, unpack, prove, switch."""
+"""The order of an installation, wherever its files come from: check, receive, unpack, test, switch."""
 
 import contextlib
 import os
@@ -6,12 +6,12 @@ import shutil
 from pathlib import Path
 from typing import Any, Callable, Dict, Iterable, List, Optional
 
-from edgebuild.guest.installer.environment import create_environment, unpack_wheel
+from edgebuild.guest.installer.environment import create_environment
 from edgebuild.guest.installer.fitness import misfits
 from edgebuild.guest.installer.manifest import Manifest
-from edgebuild.guest.installer.proof import prove
-from edgebuild.guest.installer.releases import Release, Releases
+from edgebuild.guest.installer.releases import ReleaseFolder, Releases
 from edgebuild.guest.installer.report import Event, InstallError, RefusalError, Report
+from edgebuild.guest.installer.smoke_test import run_smoke_tests
 from edgebuild.guest.installer.store import CHUNK_BYTES
 
 # The content of a manifest's file, from an offset on.
@@ -23,7 +23,9 @@ _SPARE_BYTES = 32 * 2**20
 
 class Installation:
     def __init__(self, manifest: Manifest, venv: str, report: Report) -> None:
-        self.manifest, self.releases, self.report = manifest, Releases(venv), report
+        self.manifest = manifest
+        self.releases = Releases(venv, report)
+        self.report = report
         self.files = {file["sha256"]: file for file in manifest["files"]}
 
     def prepare(self, *, force: bool) -> Dict[str, int]:
@@ -36,29 +38,33 @@ class Installation:
                 raise RefusalError("bundle-other-device", message, fix)
             self.report.warning("bundle-other-device", message, fix)
         self.releases.require_own()
-        with self.releases.locked(self.report):
+        with self.releases.locked():
             current = self.releases.current
             if current and current.holds(self.manifest):
                 return {}
-            offsets = {name: self.releases.store.lacks_from(name, file["size"]) for name, file in self.files.items()}
-        lacking = {name: offset for name, offset in offsets.items() if offset is not None}
+            lacking = {}
+            for sha256, file in self.files.items():
+                offset = self.releases.store.lacks_from(sha256, file["size"])
+                if offset is not None:
+                    lacking[sha256] = offset
         self._require_space(self._bytes_of(lacking) + self.manifest["unpacked_bytes"] + _SPARE_BYTES)
         return lacking
 
     def carry_out(self, lacking: Dict[str, int], supply: Supply, seconds: int) -> Event:
-        with self.releases.locked(self.report):
+        with self.releases.locked():
             self._receive(lacking, supply)
-            release = current = self.releases.current
-            if release and release.holds(self.manifest):
-                answers = prove(release.folder, self.manifest, seconds, self.report)
+            current = self.releases.current
+            if current and current.holds(self.manifest):
+                release = current
+                answers = run_smoke_tests(release.path, self.manifest, seconds, self.report)
             else:
                 release = self.releases.begin()
-                answers = self._make_and_prove(release, seconds)
+                answers = self._make_and_test(release, seconds)
                 self._warn_of_lost_model(current)
                 self.releases.switch_to(release)
             with contextlib.suppress(OSError):  # the new release is in use, whatever becomes of the old ones
                 self.releases.prune()
-            return {**describe(self.releases, release), "changed": release is not current, "results": answers}
+            return _deployment(self.releases, release, changed=release is not current, results=answers)
 
     def _require_space(self, needed: int) -> None:
         free = shutil.disk_usage(self.releases.folder).free
@@ -86,18 +92,20 @@ class Installation:
         for name, offset in lacking.items():
             self.releases.store.receive(name, offset, supply(self.files[name], offset), count)
 
-    def _make_and_prove(self, release: Release, seconds: int) -> List[Event]:
+    def _make_and_test(self, release: ReleaseFolder, seconds: int) -> List[Event]:
         store = self.releases.store
         try:
             self.report.step(f"Installing release {release.number}")
-            create_environment(release.folder)
+            wheels = {}
             for file in self.manifest["files"]:
                 if file["path"].startswith("wheels/"):
-                    unpack_wheel(store.path(file["sha256"]), file["path"], release.folder)
-                else:
-                    store.place(file["sha256"], release.folder / file["path"])
+                    wheels[file["path"]] = store.path(file["sha256"])
+            create_environment(release.path, wheels)
+            for file in self.manifest["files"]:
+                if file["path"] not in wheels:
+                    store.place(file["sha256"], release.path / file["path"])
             release.seal(self.manifest)
-            answers = prove(release.folder, self.manifest, seconds, self.report)
+            answers = run_smoke_tests(release.path, self.manifest, seconds, self.report)
             os.sync()  # after a power cut, the link must not lead to files that never reached the disk
             self.report.step(f"Switching to release {release.number}")
         except BaseException:
@@ -106,27 +114,28 @@ class Installation:
             raise
         return answers
 
-    def _warn_of_lost_model(self, before: Optional[Release]) -> None:
-        model = before and (before.manifest or {}).get("model")
-        if model and not self.manifest["model"]:
+    def _warn_of_lost_model(self, before: Optional[ReleaseFolder]) -> None:
+        manifest = before.manifest if before else None
+        if manifest and manifest.get("model") and not self.manifest["model"]:
             self.report.warning(
                 "model-dropped",
-                f"The release before had the model {model}, and this one has none.",
+                f"The release before had the model {manifest['model']}, and this one has none.",
                 "If programs need it, roll back, or deploy again with --model.",
             )
 
 
 def roll_back(venv: str, report: Report) -> Event:
-    releases = Releases(venv)
-    with releases.locked(report) if releases.current else contextlib.nullcontext():
-        return {**describe(releases, releases.roll_back()), "changed": True, "results": []}
+    releases = Releases(venv, report)
+    return _deployment(releases, releases.roll_back(), changed=True, results=[])
 
 
-def describe(releases: Releases, release: Release) -> Event:
+def _deployment(releases: Releases, release: ReleaseFolder, *, changed: bool, results: List[Event]) -> Event:
     manifest = release.manifest or {"packages": {}, "model": ""}
     return {
         "venv": str(releases.link),
         "release": release.number,
         "packages": manifest["packages"],
         "model": manifest["model"],
+        "changed": changed,
+        "results": results,
     }

@@ -38,13 +38,12 @@ def manifest_faults(manifest: Any) -> List[str]:
         )
     if not _has_shape(manifest, _SHAPE) or not manifest["trials"]["cpu"]:
         return ["Its manifest lacks an entry, or has one of the wrong kind."]
-    return [
-        f"Its manifest lists {file['path']!r}, which leaves its folder or has no hash."
-        for file in manifest["files"]
-        if leaves_its_folder(file["path"])
-        or file["path"].partition("/")[0] not in _FOLDERS
-        or not re.fullmatch(r"[0-9a-f]{64}", file["sha256"])
-    ]
+    faults = []
+    for file in manifest["files"]:
+        is_placed_well = not leaves_its_folder(file["path"]) and file["path"].partition("/")[0] in _FOLDERS
+        if not is_placed_well or not re.fullmatch(r"[0-9a-f]{64}", file["sha256"]):
+            faults.append(f"Its manifest lists {file['path']!r}, which leaves its folder or has no hash.")
+    return faults
 
 
 def _has_shape(value: Any, shape: Any) -> bool:

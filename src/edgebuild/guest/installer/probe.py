@@ -20,27 +20,36 @@ _FILE_LIMIT = 32 * 2**20
 def describe_device(read: List[str], listed: List[str], gpu_script: str, top: Path) -> Dict[str, Any]:
     """The content of the files that match `read`, the names that match `listed`, and what only a program can tell."""
     copy: Dict[str, Any] = {"files": {}, "links": {}, "folders": []}
-    for patterns, with_content in ((listed, False), (read, True)):
-        for pattern in patterns:
-            with contextlib.suppress(OSError, RuntimeError):  # the latter is a loop of links
-                for path in top.glob(pattern):
-                    _copy(path, top, copy, with_content)
-    folders = [*sys.path, *([site.getusersitepackages()] if sys.prefix == sys.base_prefix else [])]
+    for pattern in [*listed, *read]:
+        with contextlib.suppress(OSError, RuntimeError):  # the latter is a loop of links
+            for path in top.glob(pattern):
+                _copy(path, top, copy, with_content=pattern in read)
     return {
         **copy,
         "arch": platform.machine(),
         "glibc": own_glibc(),
         "python": own_python(),
         "python_headers": Path(sysconfig.get_path("include"), "Python.h").exists(),
-        "distributions": [path.name for folder in folders for path in Path(folder).glob("*.*-info")],
+        "distributions": _info_folders(),
         "cores": len(os.sched_getaffinity(0)),
         "free_disk_mb": shutil.disk_usage(".").free >> 20,
-        "sm": _output([sys.executable, "-I", "-c", gpu_script]),
+        "sm": _output([sys.executable, "-I", "-B", "-c", gpu_script]),
         "nvpmodel": _output([shutil.which("nvpmodel") or "/usr/sbin/nvpmodel", "-q"]),
     }
 
 
-def _copy(path: Path, top: Path, copy: Dict[str, Any], with_content: bool) -> None:
+def _info_folders() -> List[str]:
+    """Only their names, which edgebuild reads as it does those of its own machine."""
+    folders = list(sys.path)
+    if sys.prefix == sys.base_prefix:  # -I has left out the user's site
+        folders.append(site.getusersitepackages())
+    names = []
+    for folder in folders:
+        names += [path.name for path in Path(folder).glob("*.*-info")]
+    return names
+
+
+def _copy(path: Path, top: Path, copy: Dict[str, Any], *, with_content: bool) -> None:
     """Each link on the way is noted with where it ends, and the file itself under its real name."""
 
     def name(real: Path) -> str:

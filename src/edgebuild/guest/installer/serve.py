@@ -49,7 +49,3 @@ def serve(request: Dict[str, Any], report: Report) -> object:
 def main() -> int:
     report = Report(as_json)
     return report.outcome_of(lambda: serve(json.loads(sys.stdin.buffer.readline()), report))
-
-
-if __name__ == "__main__":
-    sys.exit(main())

@@ -5,6 +5,7 @@ import functools
 import os
 import shlex
 import sys
+from typing import TextIO
 
 from edgebuild.guest.installer.bundle import content_of, verified_manifest
 from edgebuild.guest.installer.install import TEST_SECONDS, Installation, roll_back
@@ -13,25 +14,40 @@ from edgebuild.guest.installer.report import Event, Report
 
 def as_text(event: Event) -> None:
     if event["event"] == "step":
-        _print(f"{event['title']} ...", 2)
-    elif event["event"] in ("warning", "failed"):
-        kind = "warning" if event["event"] == "warning" else "error"
-        message = event["message"].strip().replace("\n", "\n  ")
-        _print(f"{kind}[{event['code']}] {message}\n  fix: {event['fix']}", 2)
+        _print(f"{event['title']} ...", sys.stderr)
+    elif event["event"] == "warning":
+        _print_finding("warning", event)
+    elif event["event"] == "failed":
+        _print_finding("error", event)
     elif event["event"] == "done":
-        result = event["result"]
-        packages = ", ".join(f"{name} {version}" for name, version in result["packages"].items())
-        _print(f"{result['venv']} is {'now' if result['changed'] else 'still'} release {result['release']}: {packages}")
-        for answer in result["results"]:
-            speed = f", at {answer['tokens_per_second']:.1f} tokens/s" if answer["tokens_per_second"] else ""
-            _print(f'It answered "{answer["text"]}" on {answer["provider"].upper()}{speed}.')
-        _print(f"Run your programs with {shlex.quote(result['venv'] + '/bin/python')}")
+        _print_deployment(event["result"])
 
 
-def _print(text: str, descriptor: int = 1) -> None:
+def _print_finding(severity: str, event: Event) -> None:
+    message = event["message"].strip().replace("\n", "\n  ")
+    _print(f"{severity}[{event['code']}] {message}\n  fix: {event['fix']}", sys.stderr)
+
+
+def _print_deployment(deployment: Event) -> None:
+    packages = ", ".join(f"{name} {version}" for name, version in deployment["packages"].items())
+    state = "now" if deployment["changed"] else "still"
+    lines = [f"{deployment['venv']} is {state} release {deployment['release']}: {packages}"]
+    for answer in deployment["results"]:
+        speed = f", at {answer['tokens_per_second']:.1f} tokens/s" if answer["tokens_per_second"] else ""
+        lines.append(f'It answered "{answer["text"]}" on {answer["provider"].upper()}{speed}.')
+    lines.append(f"Run your programs with {shlex.quote(deployment['venv'] + '/bin/python')}")
+    _print("\n".join(lines), sys.stdout)
+
+
+def _print(text: str, stream: TextIO) -> None:
+    os.write(stream.fileno(), ("".join(map(_harmless, text)) + "\n").encode())
+
+
+def _harmless(letter: str) -> str:
     """A model's words and a bundle's names must not steer the terminal."""
-    spelt = "".join(letter if letter.isprintable() or letter == "\n" else ascii(letter)[1:-1] for letter in text)
-    os.write(descriptor, f"{spelt}\n".encode())
+    if letter.isprintable() or letter == "\n":
+        return letter
+    return ascii(letter)[1:-1]
 
 
 def main() -> int:
@@ -45,18 +61,17 @@ def main() -> int:
     parser.add_argument("--rollback", action="store_true", help="go back to the release before")
     parser.add_argument("--force", action="store_true", help="try it even if it is for another device")
     parser.add_argument("--timeout", type=int, default=TEST_SECONDS, help="seconds that each test may take")
-    options, report = parser.parse_args(sys.argv[2:]), Report(as_text)
+    options = parser.parse_args(sys.argv[2:])
+    report = Report(as_text)
 
-    def install() -> Event:
+    def work() -> Event:
+        if options.rollback:
+            return roll_back(options.venv, report)
         installation = Installation(verified_manifest(bundle, report), options.venv, report)
         lacking = installation.prepare(force=options.force)
         return installation.carry_out(lacking, functools.partial(content_of, bundle), options.timeout)
 
     try:
-        return report.outcome_of(functools.partial(roll_back, options.venv, report) if options.rollback else install)
+        return report.outcome_of(work)
     except KeyboardInterrupt:
         return 130
-
-
-if __name__ == "__main__":
-    sys.exit(main())

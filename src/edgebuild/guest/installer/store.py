@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import os
+import re
 import shutil
 from pathlib import Path
 from typing import IO, Callable, Iterable, Iterator, Optional, Set
@@ -12,6 +13,7 @@ from edgebuild.guest.installer.report import InstallError
 CHUNK_BYTES = 2**20
 # A verified file is given this date. Writing to it changes the date, and only then is it read again.
 _VERIFIED_AT = 946684800
+_OWN_NAME = re.compile(r"[0-9a-f]{64}(\.part)?")
 
 
 def chunks_of(file: IO[bytes]) -> Iterator[bytes]:
@@ -36,13 +38,16 @@ class Store:
         """The offset from which the file has yet to arrive, or None if it is whole."""
         path, part = self.path(sha256), self._part(sha256)
         if path.exists():
-            if (path.stat().st_size, path.stat().st_mtime) == (size, _VERIFIED_AT):
+            status = path.stat()
+            if status.st_size == size and status.st_mtime == _VERIFIED_AT:
                 return None
             path.replace(part)
             with contextlib.suppress(InstallError):
                 self._accept(sha256)
                 return None
-        return part.stat().st_size if part.exists() and part.stat().st_size <= size else 0
+        if part.exists() and part.stat().st_size <= size:
+            return part.stat().st_size
+        return 0
 
     def receive(self, sha256: str, offset: int, chunks: Iterable[bytes], count: Callable[[int], None]) -> None:
         """Add to what arrived earlier. What has arrived stays, even if `chunks` fails."""
@@ -68,7 +73,7 @@ class Store:
 
     def keep_only(self, hashes: Set[str]) -> None:
         for path in self.folder.iterdir():
-            if path.name not in hashes:
+            if _OWN_NAME.fullmatch(path.name) and path.name not in hashes:
                 path.unlink()
 
     def _part(self, sha256: str) -> Path:

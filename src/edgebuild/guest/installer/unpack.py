@@ -38,19 +38,31 @@ class _Destination(SchemeDictionaryDestination):
 def stage_wheel(archive: zipfile.ZipFile, folders: Dict[str, str], shebang: bytes, staging: Path) -> Dict[Path, Path]:
     """Maps each file's final place to its place under `staging`. A wheel that cannot be installed is a ValueError.
 
-    `archive.filename` must be the wheel's proper name. `folders` has purelib, platlib, scripts and data.
+    `folders` has purelib, platlib, scripts and data.
     """
+    tops = {member.partition("/")[0] for member in archive.namelist()}
+    infos = sorted(top for top in tops if top.endswith(".dist-info"))
     try:
-        source = WheelFile(archive)
-        for name in archive.namelist():
-            # installer 0.7 never returns from such a name.
-            is_data_file = name.startswith(f"{source.data_dir}/") and name.count("/") > 1
-            if name.startswith(source.data_dir) and not name.endswith("/") and not is_data_file:
-                raise ValueError(f"Its member {name!r} is in none of the folders of {source.data_dir}.")
-        headers = str(Path(folders["data"], "include", source.distribution))
-        destination = _Destination({**folders, "headers": headers}, "python", "posix", destdir=str(staging))
-        destination.shebang = shebang
-        installer.install(source, destination, {"INSTALLER": b"edgebuild\n"})
+        if infos:
+            _install(archive, Path(infos[0]).stem, folders, shebang, staging)
+        else:  # a bundle of format 1 may hold modules without metadata
+            archive.extractall(f"{staging}/{folders['purelib']}")
     except _DAMAGE as cause:
         raise ValueError(str(cause)) from cause
     return {Path("/", path.relative_to(staging)): path for path in sorted(staging.rglob("*")) if path.is_file()}
+
+
+def _install(archive: zipfile.ZipFile, stem: str, folders: Dict[str, str], shebang: bytes, staging: Path) -> None:
+    # installer reads the name and the version from the file's name, and people rename wheels.
+    name, _, version = stem.rpartition("-")
+    archive.filename = f"{name.replace('-', '_')}-{version}-py3-none-any.whl"
+    source = WheelFile(archive)
+    for member in archive.namelist():
+        is_data_file = member.startswith(f"{source.data_dir}/") and member.count("/") > 1
+        if member.startswith(source.data_dir) and not member.endswith("/") and not is_data_file:
+            # installer would search for its folder without end.
+            raise ValueError(f"Its member {member!r} is in none of the folders of {source.data_dir}.")
+    headers = str(Path(folders["data"], "include", name))
+    destination = _Destination({**folders, "headers": headers}, "python", "posix", destdir=str(staging))
+    destination.shebang = shebang
+    installer.install(source, destination, {"INSTALLER": b"edgebuild\n"})

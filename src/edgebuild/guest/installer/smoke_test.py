@@ -14,10 +14,12 @@ from edgebuild.guest.installer.report import Event, Report, SmokeError
 _FIX = "`edgebuild doctor` checks the device, and `edgebuild check` the model."
 
 
-def prove(environment: Path, manifest: Manifest, seconds: int, report: Report) -> List[Event]:
+def run_smoke_tests(environment: Path, manifest: Manifest, seconds: int, report: Report) -> List[Event]:
     """The answer to each trial: on CUDA if the release has it and there is a GPU, as `edgebuild smoke` does."""
     trials = manifest["trials"]
-    provider = "cuda" if trials["cuda"] and _run(environment, "describe_gpu.py", {}, seconds).stdout.strip() else "cpu"
+    provider = "cpu"
+    if trials["cuda"] and _run(environment, "describe_gpu.py", {}, seconds).stdout.strip():
+        provider = "cuda"
     answers = []
     for trial in trials[provider]:
         report.step(f"Testing {trial['subject']} on {provider.upper()}")
@@ -25,7 +27,7 @@ def prove(environment: Path, manifest: Manifest, seconds: int, report: Report) -
     if trials["cuda"] and provider == "cpu":
         report.warning(
             "cuda-unproven",
-            "CUDA is unproven: the test ran on the CPU, as the CUDA driver shows no GPU here.",
+            "CUDA is untested: the test ran on the CPU, as the CUDA driver shows no GPU here.",
             "Check that the user is in the groups video and render. In a container, add `--runtime nvidia`.",
         )
     return answers
@@ -40,8 +42,7 @@ def _answer(environment: Path, trial: Dict[str, Any], seconds: int) -> Event:
             event = json.loads(line)
             heard[event.pop("event")] = event
     if "answer" not in heard:
-        ending = signal.strsignal(-done.returncode) if done.returncode < 0 else f"exit {done.returncode}"
-        cause = heard.get("failed", {}).get("message") or "\n".join([*done.stderr.splitlines()[-4:], str(ending)])
+        cause = heard.get("failed", {}).get("message") or _how_it_ended(done)
         raise SmokeError("worker-failed", f"genai did not answer.\n{cause}", _FIX, f"{done.stderr[-20000:]}\n{cause}")
     device, text = heard["loaded"]["device"], heard["answer"]["text"]
     if device != request["provider"]:
@@ -56,6 +57,13 @@ def _answer(environment: Path, trial: Dict[str, Any], seconds: int) -> Event:
         "genai": heard["installed"]["genai"],
         **heard["answer"],
     }
+
+
+def _how_it_ended(done: "subprocess.CompletedProcess[str]") -> str:
+    ending = f"exit {done.returncode}"
+    if done.returncode < 0:
+        ending = str(signal.strsignal(-done.returncode))
+    return "\n".join([*done.stderr.splitlines()[-4:], ending])
 
 
 def _run(environment: Path, script: str, request: object, seconds: int) -> "subprocess.CompletedProcess[str]":
