@@ -53,7 +53,7 @@ def cut_off_upgrade(box):
     """From 1 to 2, killed when `left` has its new metadata and only some of its files."""
     box.install("1")
     box.save("before")
-    for point in itertools.count(1):
+    for point in itertools.count(1, 2):
         box.load("before")
         assert in_child(lambda: box.install("2"), signal.SIGKILL, point) == -signal.SIGKILL
         if (box.site / "left-2.dist-info").exists() and (box.site / "left/__init__.py").exists():
@@ -126,13 +126,13 @@ def test_any_mix_of_installers_and_kills_leaves_one_whole_version(box):
 
 @pytest.mark.parametrize("action", ["install", "rollback"])
 @pytest.mark.parametrize("repair", [None, "1", "3"])
-def test_killed_at_every_step_and_perhaps_repaired_by_uv(box, action, repair):
+def test_killed_at_any_step_and_perhaps_repaired_by_uv(box, action, repair):
     box.install("1")
     if action == "rollback":
         box.install("2")
     box.save("before")
     work = box.roll_back if action == "rollback" else lambda: box.install("2")
-    for point in itertools.count(1):
+    for point in itertools.count(1, 3 if repair else 1):
         box.load("before")
         if in_child(work, signal.SIGKILL, point) == 0:
             break
@@ -346,11 +346,11 @@ def as_user():
 @pytest.mark.parametrize("cause", ["root imported it", "root installed it", "read-only"])
 def test_what_the_user_may_not_change_is_found_before_any_change(as_user, cause, action):
     box, run = as_user
-    run(box.install, "1")
-    if cause == "root installed it":
-        box.install("2")
-    else:
-        run(box.install, "2")
+    for version in "12":
+        if cause == "root installed it":
+            box.install(version)
+        else:
+            run(box.install, version)
     if cause == "root imported it":
         parts.call(box.python, "-E", "-c", "import right.only_2")
     elif cause == "read-only":

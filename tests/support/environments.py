@@ -69,6 +69,7 @@ class Sandbox:
         self.interpreter = find_interpreter(str(self.python))
         self.site = next(self.venv.glob("lib/*/site-packages"))
         self._own = set(self.site.iterdir()) | {self.site / FOLDER, self.site / "__pycache__"}
+        (self.venv / ".lock").touch()  # as uv does on its first visit
         self.save("empty")
 
     def save(self, name):

@@ -49,3 +49,13 @@ def test_a_sample_journal_rolls_back(tmp_path):
     [change] = changes_in(site)
     assert change.undo().removed == {"tool": "1"}
     assert snapshot(site) == snapshot(write_files(tmp_path / "old", {"tool/__init__.py": "1\n", "tool/old.py": "1\n"}))
+
+
+def test_a_sample_journal_of_format_2_rolls_back(tmp_path):
+    new = {"tool/__init__.py": "2", "tool/new.py": "2", "tool-2.dist-info/METADATA": ""}
+    site = write_files(tmp_path / "site", new)
+    shutil.copytree(SAMPLES / "journal-2", site / FOLDER / "1")
+    [change] = changes_in(site)
+    assert change.undo().removed == {"tool": "1"}
+    assert sorted(path.name for path in site.iterdir()) == ["tool", "tool-1.dist-info"]
+    assert {path.name: path.read_text() for path in site.glob("tool/*")} == {"__init__.py": "1\n", "old.py": "1\n"}

@@ -19,7 +19,7 @@ from edgebuild import events
 from edgebuild.binary.wheel import Wheel
 from edgebuild.errors import InputError, InstallError, RefusalError, file_errors_as
 from edgebuild.findings import Finding, error, forced, note, warning
-from edgebuild.packages.installed import holds
+from edgebuild.packages.installed import claims_of, holds, is_edgebuilds
 from edgebuild.packages.journal import COMPLETE, DRAFT, FOLDER, UNFINISHED, Change, Journal, changes_in
 from edgebuild.packages.permissions import is_writable, listing, require_changeable
 from edgebuild.packages.replacement import ChangeSurvey, Replacement
@@ -132,7 +132,9 @@ class Environment:
         self.require_open()
         number = max((change.number for change in self._changes()), default=0) + 1
         change = Change(Path(self._scheme().purelib, FOLDER, f"{number}{DRAFT}"))
-        require_changeable([change.folder], change.site)
+        if not is_writable(change.folder):  # after `sudo edgebuild`, one refusal should name the packages too
+            installed = claims_of(found for found in self._distributions() if is_edgebuilds(found))
+            require_changeable([change.folder, *installed], change.site)
         try:
             with events.step(f"Installing {_summary(wheels)}"):
                 self._make(change, wheels)
@@ -155,7 +157,6 @@ class Environment:
                 "Check --python.",
             )
         change = changes[-1]
-        require_changeable([change.folder], change.site)
         journal = change.read()
         was_complete = change.state == COMPLETE
         if was_complete:

@@ -14,8 +14,8 @@ Claims = dict[Path, set[str]]
 
 
 def read_record(record: Path, site: Path) -> dict[Path, str]:
-    """Each file with its hash, which may be empty. A RECORD that is missing lists nothing."""
-    if not record.is_file():
+    """Each file with its hash, which may be empty. A RECORD that cannot be read lists nothing."""
+    if not os.access(record, os.R_OK):
         return {}
     hashes = _parse_record(record.read_text(encoding="utf-8", errors="surrogateescape"))
     return {path_in(site, name): digest for name, digest in hashes.items()}
@@ -36,6 +36,11 @@ def claims_of(distributions: Iterable[Distribution]) -> Claims:
 def is_whole(distribution: Distribution) -> bool:
     files = [path for path in files_of(distribution) if not is_bytecode(path)]
     return bool(files) and all(map(os.path.lexists, files))
+
+
+def is_edgebuilds(distribution: Distribution) -> bool:
+    installer = distribution.info / "INSTALLER"
+    return os.access(installer, os.R_OK) and installer.read_bytes().strip() == b"edgebuild"
 
 
 def holds(distribution: Distribution, wheel: Wheel) -> bool:

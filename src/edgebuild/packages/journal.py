@@ -10,6 +10,7 @@ RECORD, and pip or uv can repair the environment too.
 
 import contextlib
 import errno
+import os
 import re
 import shutil
 from collections.abc import Iterable, Mapping
@@ -56,6 +57,8 @@ class Change:
         return command_line(["rm", "-r", self.folder])
 
     def read(self) -> Journal:
+        if not os.access(self.folder / FILENAME, os.R_OK):  # root may have made it
+            require_changeable([self.folder], self.site)
         try:
             return load_journal(self.folder, self.site)
         except InputError as cause:
@@ -73,7 +76,7 @@ class Change:
             if path.is_file():
                 flush_to_disk(path)
         write_atomically(self.folder / FILENAME, to_json(journal))
-        displaced = {}
+        displaced: dict[Path, str] = {}
         for entry in self.read().wheels.values():  # a journal that cannot be read back must not be acted on
             displaced |= {path_in(self.site, name): str(number) for name, number in entry.displaced.items()}
         with uninterrupted():
@@ -93,7 +96,6 @@ class Change:
     @file_errors_as(InstallError)
     def undo(self) -> Journal:
         """All or nothing, and safe to repeat after a kill. Returns what the change had done."""
-        require_changeable([self.folder], self.site)
         journal = self.read()
         steps = plan_undo(journal, self.folder, self.site, was_cut_off=self.state == UNFINISHED)
         self._require_possible(steps)
@@ -119,7 +121,7 @@ class Change:
         _remove_if_empty(self.folder.parent)
 
     def _require_possible(self, steps: UndoSteps) -> None:
-        require_changeable([*steps.delete, *steps.restore], self.site)
+        require_changeable([self.folder, *steps.delete, *steps.restore], self.site)
         if steps.conflicts:
             move = ["mv", "--backup=numbered", "-t", ".", *sorted(map(str, steps.conflicts))]
             raise InstallError(

@@ -32,7 +32,7 @@ class Journal(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
 
     @property
     def removed(self) -> dict[str, str]:
-        removed = {}
+        removed: dict[str, str] = {}
         for entry in self.wheels.values():
             removed |= entry.removed
         return removed
@@ -61,7 +61,7 @@ def _migrate(journal: _Format1, folder: Path, site: Path) -> Journal:
     new_files = {wheel: _listed_by_new(journal, wheel, folder, site) for wheel in journal.installed}
     replacing = [wheel for wheel in journal.installed if journal.removed.keys() & family(wheel)]
     old_files = {wheel: _listed_by_old(journal, wheel, folder, site) for wheel in replacing}
-    hashes = {}
+    hashes: dict[Path, str] = {}
     for listed in new_files.values():
         hashes |= listed
     wheels = {}
@@ -97,7 +97,7 @@ def _listed_by_new(journal: _Format1, wheel: str, folder: Path, site: Path) -> d
 
 
 def _listed_by_old(journal: _Format1, wheel: str, folder: Path, site: Path) -> dict[Path, str]:
-    files = {}
+    files: dict[Path, str] = {}
     for number, name in enumerate(journal.displaced):
         record = path_in(site, name)
         if _is_record_of(record, wheel):

@@ -12,6 +12,7 @@ from edgebuild.packages.installed import (
     digest_of,
     files_of,
     is_bytecode,
+    is_edgebuilds,
     is_info,
     is_whole,
     path_in,
@@ -154,9 +155,7 @@ class _WheelChange:
             return True
         if not is_whole(found):
             return False
-        installer = found.info / "INSTALLER"
-        is_edgebuilds = installer.is_file() and installer.read_bytes().strip() == b"edgebuild"
-        return not (is_edgebuilds and found.info in self.new_infos)
+        return not (is_edgebuilds(found) and found.info in self.new_infos)
 
     def _infos_among(self, paths: set[Path]) -> set[Path]:
         """A package can also hold the .dist-info folders of what it vendors."""
