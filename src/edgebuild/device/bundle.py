@@ -14,7 +14,7 @@ from edgebuild.device.program import installer_program
 from edgebuild.errors import InputError, InstallError, file_errors_as
 from edgebuild.system.cache import Cache, stamp
 from edgebuild.system.documents import to_json
-from edgebuild.system.files import free_bytes, human_size, replacing
+from edgebuild.system.files import free_bytes, human_size, is_stream, replacing
 
 # Python could run a zip file by itself, but before 3.13 not one that is large enough for a model.
 _HEADER = b"""#!/bin/sh
@@ -38,7 +38,7 @@ def write_bundle(path: Path, shipment: Shipment) -> None:
     done = 0
     total = sum(file.size for file in manifest.files)
     free = free_bytes(path.parent)
-    if total > free:
+    if total > free and not is_stream(path):
         raise InstallError(
             "disk-full",
             f"The bundle needs {human_size(total)} in {path.parent}, where {human_size(free)} is free.",

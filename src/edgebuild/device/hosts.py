@@ -9,7 +9,7 @@ import msgspec
 
 from edgebuild import events
 from edgebuild.device.installer import Installer
-from edgebuild.device.protocol import Release
+from edgebuild.device.protocol import Deployment
 from edgebuild.errors import EdgebuildError
 from edgebuild.findings import Finding
 from edgebuild.inference.protocol import Answer
@@ -23,12 +23,12 @@ class HostReport(msgspec.Struct, frozen=True):
 
     host: str
     exit_code: int = 0
-    release: Release | None = None
+    release: Deployment | None = None
     findings: Sequence[Finding] = ()
 
 
 def on_each(
-    hosts: Sequence[str], python: str, config: Path | None, change: Callable[[Installer], Release]
+    hosts: Sequence[str], python: str, config: Path | None, change: Callable[[Installer], Deployment]
 ) -> list[HostReport]:
     for host in hosts:
         ssh.require_host_name(host)

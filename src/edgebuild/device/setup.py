@@ -8,7 +8,7 @@ from edgebuild import events
 from edgebuild.builder.smoke import SmokeResult, smoke_test_model
 from edgebuild.device.contents import MODEL, PICTURE, SELF_TEST, example_picture
 from edgebuild.device.installer import release_link
-from edgebuild.device.protocol import Release
+from edgebuild.device.protocol import Deployment
 from edgebuild.device.system_packages import with_preparations
 from edgebuild.errors import RefusalError, SmokeError
 from edgebuild.findings import forced
@@ -106,7 +106,7 @@ def picture_to_try(model: Path, cache: Cache) -> Path | None:
     return example_picture(cache) if read_config(model).takes_images else None
 
 
-def result_of_deployment(deployment: Release, venv: Path) -> SetupResult:
+def result_of_deployment(deployment: Deployment, venv: Path) -> SetupResult:
     answer = deployment.results[-1]
     events.publish("results", [answer])
     model = venv / (MODEL if deployment.model else f"{SELF_TEST}-{answer.provider}")
