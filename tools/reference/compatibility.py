@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 
 from edgebuild.plan.request import Request
 from edgebuild.plan.suggestions import suggest
-from edgebuild.recipe.format import Recipe, Release
+from edgebuild.recipe.format import Recipe, Release, Requirement
 from edgebuild.recipe.load import CANARY, GENAI, ONNXRUNTIME, load_dependencies, load_recipe
 from edgebuild.recipe.published import published_wheels
 from edgebuild.request.indexes import tabled_wheels
@@ -77,11 +77,17 @@ def _packages_for(target: Target) -> str:
 def _releases(recipe: Recipe, fields: tuple[str, ...]) -> Iterator[tuple[str, ...]]:
     def cells(release: Release) -> tuple[str, ...]:
         rules = recipe.requirements_for(release.version, None)
-        limits = [tightest(getattr(rule, field) for rule in rules) for field in fields]
+        limits = [tightest(_limit(rule, field) for rule in rules) for field in fields]
         return *limits, ", ".join(recipe.pins_for(release.version)), release.evidence
 
     for same, releases in itertools.groupby(reversed(recipe.newest_first()), cells):
         yield _span(release.version for release in releases), *same
+
+
+def _limit(rule: Requirement, column: str) -> str:
+    if column == "onnxruntime":
+        return rule.depends.get(column, "")
+    return getattr(rule, column)
 
 
 def _published() -> Iterator[tuple[object, ...]]:
