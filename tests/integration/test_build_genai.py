@@ -136,10 +136,24 @@ def test_the_canary_includes_each_header_that_the_recipe_names(tmp_path, supplie
     assert "Staging" not in run.stderr
 
 
-def test_0_4_0_links_with_another_gcc_as_nvccs_host_and_needs_cuda_on_import(supplied):
+def test_0_4_0_links_with_another_gcc_as_nvccs_host_and_is_run_by_its_own_toolkit(tmp_path, supplied, monkeypatch):
+    monkeypatch.delenv("LD_LIBRARY_PATH", raising=False)
+    python, home = make_venv(tmp_path / "venv", GPU_ORT, deps=False), cuda_home_with_cudnn()
+    project = upstream.generate(tmp_path / "genai", "0.4.0", wheel("onnxruntime-genai==0.4.0"))
+    flags = ("--source", project, "--python", python, "--ort-headers", ort_headers("1.26.0"), *supplied)
     other_host = ("--define", f"CMAKE_CUDA_HOST_COMPILER={gxx_11()}")
-    run = build_with_cuda("0.4.0", cuda_home_with_cudnn(), *other_host, *supplied)
-    assert "libcudart.so.13" in elf_member(run.json["wheel"]["path"], "-linux-gnu.so").needed
+    run = edgebuild("build", *flags, "--cuda-home", home, "--cuda-arch", "87", *other_host)
+    built = run.json["wheel"]["path"]
+    assert run.json["results"][0]["text"] == "mostly red"
+
+    def cudart_in_a_users_program():
+        maps = call(python, "-B", "-c", "import onnxruntime_genai; print(open('/proc/self/maps').read())")
+        return Path(next(line for line in maps.splitlines() if "libcudart" in line).split()[-1])
+
+    assert cudart_in_a_users_program().is_relative_to(home.resolve())
+    edgebuild("rollback", "--python", python)
+    edgebuild("install", "--python", python, "--wheel", built)
+    assert cudart_in_a_users_program().is_relative_to(home.resolve())
 
 
 def test_with_lto_left_on_the_canary_fails_at_that_link(supplied):

@@ -21,6 +21,7 @@ READERS = {
     "target-2.json": lambda path: load_target(str(path)),
     "recipe-2.toml": lambda path: load_recipe(str(path)),
     "plan-1.json": lambda path: load_plan(path, BuildOptions()),
+    "plan-2.json": lambda path: load_plan(path, BuildOptions()),
     "record-1.json": load_record,
     "record-2.json": load_record,
 }
