@@ -6,7 +6,7 @@ from edgebuild import events
 from edgebuild.errors import InputError, RefusalError
 from edgebuild.ort.header_text import api_version
 from edgebuild.ort.headers import find_headers
-from edgebuild.ort.locate import find_runtime, installed_runtime
+from edgebuild.ort.locate import installed_runtime, named_runtime
 from edgebuild.ort.runtime import Runtime
 from edgebuild.ort.stage import require_library, update_home
 from edgebuild.packages.environment import inspected_interpreter
@@ -19,15 +19,21 @@ from edgebuild.targets.distributions import installed_distributions
 def make_ort_home(
     home: Path, cache: Cache, *, python: str | None, ort: str | None, headers: str | None, force: bool = False
 ) -> Runtime:
-    runtime = find_runtime(ort, None, cache) if ort else _installed(python, cache)
-    if runtime is None or runtime.kind == "version":
-        raise InputError("ort-not-found", f"--ort {ort} is only a version.", "Give it a wheel, a tarball or a folder.")
+    runtime = _named(ort, cache) if ort else _installed(python, cache)
     require_library(runtime)
-    found = find_headers(runtime, load_recipe(GENAI).ort_headers, cache, choice=headers, force=force)
+    names = load_recipe(GENAI).ort_headers
+    found = find_headers(runtime, names, cache, choice=headers, force=force)
     with cache.lock(str(home)):
         update_home(home, runtime, found)
     events.publish("onnxruntime", runtime)
     events.publish("stage", {"path": home, "headers": sorted(found), "api_version": api_version(found)})
+    return runtime
+
+
+def _named(ort: str, cache: Cache) -> Runtime:
+    runtime = named_runtime(ort, cache)
+    if runtime.kind == "version":
+        raise InputError("ort-not-found", f"--ort {ort} is only a version.", "Give it a wheel, a tarball or a folder.")
     return runtime
 
 
