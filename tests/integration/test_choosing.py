@@ -11,7 +11,7 @@ from edgebuild import events
 from edgebuild.builder.record import load_record, record_path
 from edgebuild.errors import RefusalError
 from edgebuild.options import BuildOptions, ContentOptions
-from edgebuild.ort.locate import find_runtime
+from edgebuild.ort.locate import named_runtime
 from edgebuild.packages.loader_path import loader_folders
 from edgebuild.request.indexes import consult_indexes
 from edgebuild.request.planning import decide, plan_here
@@ -214,7 +214,7 @@ def cross_built(target):
     folder = Path("dist", target.name).absolute()
     built_against = jetson_wheels.onnxruntime(folder, "1.23.0")
     made_later(jetson_wheels.onnxruntime(folder, "1.24.0"), than=built_against)
-    runtime = replace(find_runtime(str(built_against), None, Cache.default()), path="/context/gone.whl")
+    runtime = replace(named_runtime(built_against, Cache.default()), path="/context/gone.whl")
     record = load_record(DATA / "formats/record-1.json")
     spec = replace(record.spec, toolchain=replace(record.spec.toolchain, toolkit=target.toolkits[0]))
     documents.save(record_path(jetson_wheels.genai(folder, "0.15.2")), replace(record, spec=spec, runtime=runtime))

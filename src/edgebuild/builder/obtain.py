@@ -23,7 +23,7 @@ from edgebuild.findings import error
 from edgebuild.options import BuildOptions, WheelOptions
 from edgebuild.ort.header_text import read_headers
 from edgebuild.ort.headers import find_headers
-from edgebuild.ort.locate import find_runtime
+from edgebuild.ort.locate import named_runtime
 from edgebuild.ort.runtime import Runtime
 from edgebuild.ort.stage import require_library
 from edgebuild.packages.planned import prebuilt_wheels
@@ -180,7 +180,7 @@ class PlanBuilder:
             return self.plan.runtime
         for wheel in wheels:
             if wheel.name in ORT_DISTRIBUTIONS:
-                return find_runtime(str(wheel.path), None, self.cache)
+                return named_runtime(wheel.path, self.cache)
         return None
 
     def _compile(self, inputs: Inputs) -> tuple[Built, Tally]:

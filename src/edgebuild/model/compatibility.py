@@ -10,7 +10,7 @@ from edgebuild.errors import InputError
 from edgebuild.findings import Finding
 from edgebuild.model.settings import genai_complaints
 from edgebuild.model.survey import Survey
-from edgebuild.ort.locate import find_runtime
+from edgebuild.ort.locate import named_runtime
 from edgebuild.ort.operators import Operators, installed_operators, tabled_operators
 from edgebuild.recipe.load import GENAI, load_recipe
 from edgebuild.system.cache import Cache
@@ -34,9 +34,8 @@ class RuntimeVersions:
         cls, target: Target, interpreter: Interpreter | None, cache: Cache, *, ort: str | None, ref: str | None
     ) -> "RuntimeVersions":
         """What `--ort` and `--ref` name, else the target's own."""
-        runtime = find_runtime(ort, None, cache)
         return cls(
-            onnxruntime=runtime.version if runtime else _installed_version(target, ORT_DISTRIBUTIONS),
+            onnxruntime=named_runtime(ort, cache).version if ort else _installed_version(target, ORT_DISTRIBUTIONS),
             genai=genai_at(ref) if ref else installed_genai(target),
             interpreter=interpreter,
             ask_onnxruntime=not ort,

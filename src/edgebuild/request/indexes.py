@@ -8,7 +8,7 @@ from msgspec import structs
 from edgebuild import events
 from edgebuild.errors import DownloadError
 from edgebuild.findings import forced
-from edgebuild.ort.locate import find_runtime
+from edgebuild.ort.locate import named_runtime
 from edgebuild.packages.planned import IndexOptions, obtain_download, public_index
 from edgebuild.packages.wheelhouse import Wheelhouse
 from edgebuild.plan.candidates import IndexWheel, InstalledPackage, LocalWheel
@@ -177,7 +177,7 @@ def _audited(candidate: IndexWheel, request: Request, options: IndexOptions, whe
         has_cuda=has_cuda(wheel, package, cache),
         requires=requirements_of(wheel),
     )
-    runtime = find_runtime(str(wheel.path), None, cache) if is_onnxruntime(package) else None
+    runtime = named_runtime(wheel.path, cache) if is_onnxruntime(package) else None
     if runtime:
         return dataclasses.replace(candidate, cuda=runtime.cuda, cudnn=runtime.cudnn)
     return candidate

@@ -7,7 +7,7 @@ from pathlib import Path
 from edgebuild.binary.wheel import Wheel, read_wheel
 from edgebuild.builder.record import Record, record_of
 from edgebuild.options import ContentOptions, typed_flags
-from edgebuild.ort.locate import find_runtime
+from edgebuild.ort.locate import named_runtime
 from edgebuild.packages.planned import public_index
 from edgebuild.plan.candidates import LocalWheel, Prebuilt
 from edgebuild.plan.offers import is_onnxruntime
@@ -100,7 +100,7 @@ def _wheels_in(folders: Iterable[Path], names: Sequence[str]) -> list[Wheel]:
 
 def _candidate(wheel: Wheel, package: Recipe, request: Request, cache: Cache) -> LocalWheel:
     record = record_of(wheel) if package is request.recipe else None
-    runtime = find_runtime(str(wheel.path), None, cache) if is_onnxruntime(package) else None
+    runtime = named_runtime(wheel.path, cache) if is_onnxruntime(package) else None
     return LocalWheel(
         recipe=package,
         version=wheel.version,
