@@ -79,8 +79,9 @@ class _GraphReader:
             raise MalformedError("It holds no graph.")
         for body in bodies:
             self._graph(body, depth=0)
-        for use in [use for use in self.result.uses if (use.domain, use.kind) in functions]:
-            del self.result.uses[use]
+        for use in list(self.result.uses):
+            if (use.domain, use.kind) in functions:
+                del self.result.uses[use]
 
     def _graph(self, message: Value, depth: int) -> None:
         if depth > DEPTH_LIMIT:

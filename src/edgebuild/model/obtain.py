@@ -107,7 +107,8 @@ def pull_model(
         )
     if output and output.exists() and not output.is_dir():
         raise InputError("output-in-use", f"{output} is a file.", "Give --output a new or empty folder.")
-    if cache.offline and (folder := output or remote.cached(cache)):
+    folder = (output or remote.cached(cache)) if cache.offline else None
+    if folder:
         receipt = store.read_receipt(folder)
         if receipt and receipt.repository == remote.repository and receipt.is_whole(folder, cache):
             return PulledModel.of(folder, receipt)
