@@ -10,7 +10,7 @@ from edgebuild.errors import RefusalError
 from edgebuild.options import BuildOptions
 from edgebuild.packages.environment import inspected_interpreter
 from edgebuild.system.cache import Cache
-from edgebuild.targets.cuda import toolkit_at
+from edgebuild.targets.cuda import cudnn_of_toolkit, toolkit_at
 from edgebuild.targets.file import load_target
 from edgebuild.targets.interpreter import find_interpreter
 from edgebuild.targets.machines import Machines
@@ -31,7 +31,7 @@ def find_machines(options: BuildOptions, cache: Cache, target: Target | None = N
         return _through_root(options.sysroot, options, target, cache)
     interpreter = inspected_interpreter(options.python)
     toolkit = toolkit_at(options.cuda_home) if options.cuda_home else None
-    here = _with_toolkit(probe(interpreter, cache), toolkit)
+    here = _with_cudnn_of(toolkit, _with_toolkit(probe(interpreter, cache), toolkit))
     if target is None or (target.name == here.name and target.sm in (None, here.sm)):
         return Machines(here, here, interpreter, toolkit)
     if target.arch not in (None, here.arch):
@@ -72,6 +72,14 @@ def _through_root(folder: Path, options: BuildOptions, target: Target | None, ca
         toolkit=tools.toolkits[0] if named else None,
         cross_defines=tools.defines,
     )
+
+
+def _with_cudnn_of(toolkit: Toolkit | None, target: Target) -> Target:
+    """The system's cuDNN comes first, as it does in ONNX Runtime's own search."""
+    if toolkit is None or target.cudnn_headers:
+        return target
+    version = cudnn_of_toolkit(toolkit)
+    return structs.replace(target, cudnn=version, cudnn_headers=True) if version else target
 
 
 def _with_toolkit(target: Target, toolkit: Toolkit | None) -> Target:

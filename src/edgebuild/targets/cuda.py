@@ -47,7 +47,16 @@ def toolkit_at(home: Path) -> Toolkit:
 
 
 def cudnn_of_headers(root: Root) -> str | None:
-    for folder in ("/usr/include", *root.find("/usr/include", "*-linux-gnu"), "/usr/local/cuda/include"):
+    return _cudnn_in(root, ["/usr/include", *root.find("/usr/include", "*-linux-gnu"), "/usr/local/cuda/include"])
+
+
+def cudnn_of_toolkit(toolkit: Toolkit) -> str | None:
+    """NVIDIA's archives of cuDNN are made to be unpacked into a toolkit, where nvcc and CMake both find them."""
+    return _cudnn_in(_HERE, [f"{toolkit.home}/include"])
+
+
+def _cudnn_in(root: Root, include_folders: Iterable[str]) -> str | None:
+    for folder in include_folders:
         for header in root.find(folder, "cudnn_version*.h"):
             numbers = dict(re.findall(r"#define CUDNN_(MAJOR|MINOR)\s+(\d+)", root.text(header)))
             if len(numbers) == 2:
