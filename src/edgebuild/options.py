@@ -19,6 +19,10 @@ _INDEX = "Take any planned wheel, genai too, from this package index if it has o
 _JOBS = "Compilers at a time. Default: what cores and free memory allow."
 _ORT_HEADERS = "ONNX Runtime's headers: a folder, github or conda."
 _ORT_INDEX = "Take ONNX Runtime from this package index: an address, or jetson."
+_ORT_KERNELS = (
+    "When ONNX Runtime is compiled: all (the default), or model for only the CUDA kernels that Phi-3 can use."
+)
+_ORT_REF = "Compile this release, tag or commit of ONNX Runtime, in place of any other."
 
 
 def flag(description: str, default: Any = dataclasses.MISSING, *, configurable: bool = True) -> Any:
@@ -46,6 +50,12 @@ def clash(name: str, other: str) -> InputError:
     return InputError("flag-invalid", f"{both} rule each other out.", "Leave one of them out.")
 
 
+def _check_ort_build(options: "WheelOptions | SetupOptions") -> None:
+    require_alone(options, "ort_ref", ("ort", "ort_index"))
+    if options.ort_kernels not in (None, "all", "model"):
+        raise option_values.invalid_value("--ort-kernels", str(options.ort_kernels), "all or model")
+
+
 @dataclass(frozen=True, kw_only=True)
 class Options:
     """Checks and converts what it is given, as the command line does: text for a path, or one value for several."""
@@ -71,11 +81,15 @@ class WheelOptions(Options):
     recipe: str | None = flag("onnxruntime-genai (the default), onnxruntime, canary, or a .toml file.", None)
     ref: str | None = flag("A release, tag or commit. Default: the newest release that suits.", None)
     source: Path | None = flag("Your own checkout, which stays unchanged.", None)
-    define: tuple[str, ...] = flag("A CMake definition, NAME=VALUE. Repeatable.", ())
+    define: tuple[str, ...] = flag(
+        "A CMake definition, NAME=VALUE; for a dependency, onnxruntime.NAME=VALUE. Repeatable.", ()
+    )
     index: str | None = flag(_INDEX, None)
     ort: str | None = flag("ONNX Runtime as a wheel, tarball or folder; for plan also a version.", None)
     new_ort: bool = flag("Replace the installed ONNX Runtime with one that is downloaded or compiled.", False)
     ort_index: str | None = flag(_ORT_INDEX, None)
+    ort_ref: str | None = flag(_ORT_REF, None)
+    ort_kernels: str | None = flag(_ORT_KERNELS, None)
     ort_headers: str | None = flag(_ORT_HEADERS, None)
     model: str | None = flag("A model that must run: it decides the versions, and is the last test.", None)
     jobs: int | None = flag(_JOBS, None)
@@ -88,6 +102,7 @@ class WheelOptions(Options):
         super().__post_init__()
         require_alone(self, "cpu", ("cuda_arch", "cuda_home"))
         require_alone(self, "ort", ("new_ort", "ort_index"))
+        _check_ort_build(self)
         if self.remote_cache:
             option_values.check_remote_cache(self.remote_cache)
         option_values.parse_distcc_hosts(self.distcc)
@@ -168,6 +183,8 @@ class SetupOptions(Options):
     ort: str | None = flag("A wheel of ONNX Runtime.", None)
     new_ort: bool = flag("Replace the environment's ONNX Runtime with one that is downloaded or compiled.", False)
     ort_index: str | None = flag(_ORT_INDEX, None)
+    ort_ref: str | None = flag(_ORT_REF, None)
+    ort_kernels: str | None = flag(_ORT_KERNELS, None)
     ort_headers: str | None = flag(_ORT_HEADERS, None)
     jobs: int | None = flag(_JOBS, None)
     force: bool = flag(_FORCE, False)
@@ -177,6 +194,8 @@ class SetupOptions(Options):
         require_alone(self, "no_model", ("model",))
         require_alone(self, "bundle", ("target", "model", "no_model", "cpu", "cuda_home", "cuda_arch"))
         require_alone(self, "bundle", ("ref", "source", "index", "ort", "new_ort", "ort_index"))
+        require_alone(self, "bundle", ("ort_ref", "ort_kernels"))
+        _check_ort_build(self)
 
     @property
     def for_build(self) -> BuildOptions:

@@ -25,7 +25,7 @@ _DAMAGE = re.compile(
     r"file truncated|file too short|file format not recognized|[Mm]alformed archive|bad ELF|invalid string offset"
     r"|ninja: error: (build\.ninja|.*rules\.ninja|loading)|Parse error in cache file|CMakeFiles/[^ ]*\.cmake:\d+"
 )
-_TUNING_MAY_CAUSE = re.compile(r"^FAILED: .*(/Unity/|cmake_pch|\.so\b)", re.MULTILINE)
+_TUNING_MAY_CAUSE = re.compile(r"^FAILED: .*(/Unity/|\.dir/edgebuild/|cmake_pch|\.so\b)", re.MULTILINE)
 _FETCHING = re.compile(r"FetchContent|-populate|_deps/\S+-src")
 # Offline, CMake only warns of a download that is missing. The build may not need it, so it goes on.
 _NOT_FETCHED = re.compile(r"directory\s+for\s+dependency\s+(\S+)\s+to\s+already\s+be\s+populated")

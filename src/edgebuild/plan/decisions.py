@@ -55,6 +55,8 @@ def _choice(request: Request, selection: Selection, candidate: Candidate) -> Dec
 
 
 def _why_compiled(request: Request, selection: Selection, build: SourceBuild) -> str:
+    if build.recipe.name in request.dependency_checkouts:
+        return "--ort-ref"
     if build is not selection.main:
         return "no published wheel suits, so it is compiled"
     if request.checkout:
@@ -101,6 +103,8 @@ def _compiling(request: Request, plan: Plan, build: SourceBuild, spec: BuildSpec
         how.append("after the canary")
     yield Decision("compile", spec.title, "; ".join(filter(None, how)), build.checkout.release.evidence)
     yield from _what_was_run(build, spec)
+    for kernels in spec.left_out:
+        yield Decision("  left out", "CUDA kernels", kernels, build.checkout.release.evidence)
     yield from _compilers(build, spec)
     yield _jobs(request, plan, spec)
 

@@ -30,12 +30,12 @@ def candidates(request: Request, package: Recipe, toolkit: Toolkit | None) -> li
     """What the user has named leaves no other choice. Otherwise wheels come before source builds."""
     if request.own_runtime and request.own_runtime.recipe is package:
         return [request.own_runtime]
-    if package is request.recipe and request.checkout:
-        return [SourceBuild(recipe=package, version=request.checkout.release.version, checkout=request.checkout)]
+    if checkout := request.checkout_of(package):
+        return [SourceBuild(recipe=package, version=checkout.release.version, checkout=checkout)]
     wheels: list[Candidate] = [wheel for wheel in request.wheels if _is_offered(request, package, toolkit, wheel)]
     if not request.may_compile or _is_left_to_ort_index(request, package, toolkit):
         return wheels
-    return [*wheels, *_source_builds(package)]
+    return [*wheels, *_source_builds(request, package)]
 
 
 def third_party_wheels(request: Request, toolkit: Toolkit | None) -> list[IndexWheel]:
@@ -96,8 +96,12 @@ def _is_left_to_ort_index(request: Request, package: Recipe, toolkit: Toolkit | 
     return bool(third_party_wheels(request, toolkit))
 
 
-def _source_builds(package: Recipe) -> list[Candidate]:
+def _source_builds(request: Request, package: Recipe) -> list[Candidate]:
+    """The newest first; but of a dependency, a release that was really built is worth more than a newer one."""
+    releases = [release for release in package.newest_first() if not release.experimental]
+    if package is not request.recipe:
+        releases.sort(key=lambda release: release.evidence != "run")
     return [
         SourceBuild(recipe=package, version=release.version, checkout=checkout_of(package, release))
-        for release in package.newest_first()
+        for release in releases
     ]

@@ -86,7 +86,7 @@ def _pins(selection: Selection) -> tuple[str, ...]:
 
 
 def _specs(request: Request, selection: Selection) -> Iterator[BuildSpec]:
-    """Each long build, with its canary before it. The user's definitions are for the package that was asked for."""
+    """Each long build, with its canary before it."""
     versions = {candidate.recipe.name: candidate.version for candidate in selection.candidates}
     for build in selection.source_builds:
         yield from build_specs(
@@ -95,8 +95,9 @@ def _specs(request: Request, selection: Selection) -> Iterator[BuildSpec]:
             _toolchain(request, selection, build),
             canary=request.canary,
             dependencies={name: versions[name] for name in build.recipe.depends},
-            defines=request.defines if build is selection.main else {},
+            defines=request.defines_for(build.recipe),
             environment=request.environment,
+            model_kernels=request.model_kernels,
         )
 
 

@@ -37,6 +37,8 @@ class Request:
 
     # What the user asks for.
     checkout: Checkout | None = None
+    dependency_checkouts: dict[str, Checkout] = field(default_factory=dict)  # by the recipe's name
+    model_kernels: bool = False  # leave out the kernels that the model cannot use
     cpu: bool = False
     cuda: bool = False  # even where no GPU, toolkit or SM asks for it
     toolkit: Toolkit | None = None
@@ -84,7 +86,29 @@ class Request:
         """No index can stand in for the user's own wheel, checkout or definitions."""
         if package.name in self.settled or (self.own_runtime and self.own_runtime.recipe is package):
             return False
-        return package is not self.recipe or not (self.checkout or self.defines)
+        if self.checkout_of(package):
+            return False
+        return package is not self.recipe or not self.defines_for(package)
+
+    def checkout_of(self, package: Recipe) -> Checkout | None:
+        """The source that the user named for a package."""
+        if package is self.recipe:
+            return self.checkout
+        return self.dependency_checkouts.get(package.name)
+
+    def defines_for(self, package: Recipe) -> dict[str, str]:
+        """`PACKAGE.NAME` is for that package alone. Any other is for the one that was asked for, and also for a
+        dependency if it starts with that one's name, as all of ONNX Runtime's own options do."""
+        names = [each.name for each in self.packages]
+        defines = {}
+        for name, value in self.defines.items():
+            owner, _, own_name = name.partition(".")
+            if own_name and owner in names:
+                if owner == package.name:
+                    defines[own_name] = value
+            elif package is self.recipe or name.startswith(f"{package.name}_"):
+                defines[name] = value
+        return defines
 
     @property
     def running_ort(self) -> Runtime | None:

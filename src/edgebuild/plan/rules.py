@@ -232,6 +232,6 @@ def _another(request: Request, candidate: Candidate, otherwise: str = "") -> str
         return "Give a suitable wheel with --ort, or let --new-ort download or build one."
     if isinstance(candidate, LocalWheel) or not request.may_compile:
         return f"Give a suitable wheel of {candidate.recipe.name} with --wheel."
-    if candidate.recipe is request.recipe and request.checkout:
+    if request.checkout_of(candidate.recipe):
         return f"Build another release of {candidate.recipe.name}."
     return otherwise or f"Give a suitable wheel of {candidate.recipe.name} with --ort or --index."

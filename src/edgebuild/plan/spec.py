@@ -83,6 +83,7 @@ class BuildSpec(_Data, frozen=True, kw_only=True):
     unity: Unity | None = None
     start_first: str = ""
     cmake_include: str = ""  # a relative one is shipped with edgebuild
+    left_out: tuple[str, ...] = ()  # the kernels that `defines` leave out, in words
     canary_for: str | None = msgspec.field(default=None, name="rehearses")  # the spec that a canary goes before
     smoke: Smoke | None = None
     costs: dict[str, Seconds] = {}

@@ -38,6 +38,7 @@ def build_specs(
     dependencies: Mapping[str, str],
     defines: Mapping[str, str],
     environment: Mapping[str, str],
+    model_kernels: bool = False,
 ) -> list[BuildSpec]:
     """The release's spec, after that of its canary build if it has one.
 
@@ -46,9 +47,21 @@ def build_specs(
     spec = structs.replace(
         _spec(recipe, checkout, toolchain, dependencies), user_defines=dict(defines), user_environment=dict(environment)
     )
+    settings = _settings(recipe, checkout.release, toolchain)
+    if model_kernels:
+        spec = _with_model_kernels(spec, settings)
     if not recipe.canary:
         return [spec]
-    return [_canary_spec(canary, spec, _settings(recipe, checkout.release, toolchain)), spec]
+    return [_canary_spec(canary, spec, settings), spec]
+
+
+def _with_model_kernels(spec: BuildSpec, settings: list[Settings]) -> BuildSpec:
+    tables = [entry.model_kernels for entry in settings if entry.model_kernels]
+    return structs.replace(
+        spec,
+        defines=spec.defines | _merged(table.defines for table in tables),
+        left_out=_joined(table.leaves_out for table in tables),
+    )
 
 
 def _spec(recipe: Recipe, checkout: Checkout, toolchain: Toolchain, dependencies: Mapping[str, str]) -> BuildSpec:

@@ -20,7 +20,8 @@ _SWAP_HEADROOM_MB = 4096
 
 def warnings_for(request: Request, selection: Selection, plan: Plan) -> Iterator[Finding]:
     yield from _about_the_request(request)
-    yield from _unused_flags(request, selection)
+    yield from _unused_flags(request, selection, plan)
+    yield from _unused_defines(request, selection)
     yield from _passed_over(request, selection)
     yield from _compiling_onnxruntime(request, selection)
     yield from _about_the_device(request, selection)
@@ -39,13 +40,21 @@ def swap_needed_mb(builder: Target, plan: Plan) -> int:
 
 
 def _about_the_request(request: Request) -> Iterator[Finding]:
-    if request.checkout and not request.checkout.known:
-        yield warning(
-            "release-unknown",
-            f"The recipe does not know {request.recipe.name} {request.checkout.release.version}.\n"
-            "It is taken to need what the nearest release needs, and its own --help decides on the arguments.",
-            "If the build fails, try a release from docs/compatibility.md.",
-        )
+    for package in request.packages:
+        checkout = request.checkout_of(package)
+        if checkout and not checkout.known:
+            yield warning(
+                "release-unknown",
+                f"The recipe does not know {package.name} {checkout.release.version}.\n"
+                "It is taken to need what the nearest release needs, and its own --help decides on the arguments.",
+                "If the build fails, try a release from docs/compatibility.md.",
+            )
+        elif checkout and checkout.release.experimental:
+            yield warning(
+                "release-experimental",
+                f"The recipe's settings for {package.name} {checkout.release.version} have not yet made a wheel.",
+                "If the build fails, try another release from docs/compatibility.md.",
+            )
     if request.may_compile and request.recipe.uses_cuda and not (request.wants_cuda or request.cpu):
         yield warning("cpu-build", "No GPU was found, so this is for the CPU.", "For CUDA, give --cuda-arch.")
     will_import = request.running_ort is not None and request.running_ort.has_library
@@ -58,17 +67,24 @@ def _about_the_request(request: Request) -> Iterator[Finding]:
         )
 
 
-def _unused_flags(request: Request, selection: Selection) -> Iterator[Finding]:
-    for flag, why in _reasons_for_no_effect(request, selection).items():
+def _unused_defines(request: Request, selection: Selection) -> Iterator[Finding]:
+    for candidate in selection.candidates[:-1]:
+        names = ", ".join(request.defines_for(candidate.recipe))
+        if names and candidate not in selection.source_builds:
+            yield warning("flag-unused", f"--define {names} does not reach {candidate.title}: it is not compiled.")
+
+
+def _unused_flags(request: Request, selection: Selection, plan: Plan) -> Iterator[Finding]:
+    for flag, why in _reasons_for_no_effect(request, selection, plan).items():
         if request.has_flag(flag):
             yield warning("flag-unused", f"{flag} has no effect: {why}.")
 
 
-def _reasons_for_no_effect(request: Request, selection: Selection) -> dict[str, str]:
+def _reasons_for_no_effect(request: Request, selection: Selection, plan: Plan) -> dict[str, str]:
     reasons: dict[str, str] = {}
     name = request.recipe.name
     if not any(offers.is_onnxruntime(package) for package in request.dependencies):
-        flags = ("--ort", "--new-ort", "--ort-index", "--ort-headers")
+        flags = ("--ort", "--new-ort", "--ort-index", "--ort-ref", "--ort-headers")
         reasons |= dict.fromkeys(flags, f"{name} is not built against ONNX Runtime")
     elif request.own_runtime:
         reasons["--ort-index"] = f"{request.own_runtime.title} is installed, and only --new-ort replaces it"
@@ -76,6 +92,10 @@ def _reasons_for_no_effect(request: Request, selection: Selection) -> dict[str, 
         reasons["--ort-index"] = f"that index is not known to have a wheel for {request.target.name}"
     if not any(wheel.from_users_index for wheel in selection.downloads):
         reasons["--index"] = "no wheel there is both needed and suitable"
+    if not any(offers.is_onnxruntime(build.recipe) for build in selection.source_builds):
+        reasons["--ort-kernels"] = "ONNX Runtime is not compiled"
+    elif request.model_kernels and not any(spec.left_out for spec in plan.specs):
+        reasons["--ort-kernels"] = f"the recipe leaves nothing out of this build of ONNX Runtime {plan.onnxruntime}"
     if not request.recipe.uses_cuda:
         reasons |= dict.fromkeys(("--cuda-home", "--cuda-arch"), f"{name} does not use CUDA")
     if not selection.source_builds:

@@ -83,6 +83,7 @@ class Release(_Table, frozen=True):
     sha256: Sha256 | None = None
     evidence: Evidence = "read"
     tested: tuple[Tested, ...] = ()
+    experimental: bool = False  # built only when it is asked for by name
     unity: Unity | None = None
 
 
@@ -115,6 +116,13 @@ class Replacement(_Table, frozen=True):
     commit: Commit
 
 
+class ModelKernels(_Table, frozen=True):
+    """The definitions for `--ort-kernels model`, and what they leave out in words for the plan."""
+
+    defines: dict[str, Template]
+    leaves_out: tuple[str, ...]
+
+
 class Settings(_Table, frozen=True):
     """`releases`, `cuda` and `sms` say where it applies."""
 
@@ -130,6 +138,7 @@ class Settings(_Table, frozen=True):
     replace: dict[Name, Replacement] = {}
     start_first: str = ""
     cmake_include: Annotated[str, Check(_check_has_own_folder)] = ""
+    model_kernels: ModelKernels | None = None
     costs: dict[str, Seconds] = {}
     needs_cuda_provider_file: bool = False
     cxx_standard: int | None = None

@@ -22,7 +22,7 @@ _METADATA_LIMIT = 4 * 2**20
 
 
 def find_checkout(
-    recipe: Recipe, ref: str | None, folder: Path | None, cache: Cache, *, download: bool
+    recipe: Recipe, ref: str | None, folder: Path | None, cache: Cache, *, download: bool, option: str = "--ref"
 ) -> Checkout | None:
     """Without `download`, a ref that the recipe does not know is judged by its name alone."""
     if folder:
@@ -39,7 +39,7 @@ def find_checkout(
             "the recipe; or unpack it and give --source.",
         )
     if not (_REF.fullmatch(ref) and recipe.repository):
-        raise InputError("flag-invalid", f"{recipe.name} has no --ref {ref!r}.", "Give it a release, tag or commit.")
+        raise InputError("flag-invalid", f"{recipe.name} has no {option} {ref!r}.", "Give it a release, tag or commit.")
     return _remote_checkout(recipe, ref, cache, download=download)
 
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+from collections.abc import Sequence
 from pathlib import Path
 
 from edgebuild import events
@@ -15,8 +16,11 @@ from edgebuild.ort.locate import installed_runtime
 from edgebuild.ort.numpy_abi import numpy_findings
 from edgebuild.ort.runtime import Runtime
 from edgebuild.packages.planned import public_index
+from edgebuild.plan.offers import is_onnxruntime
 from edgebuild.plan.request import Request
-from edgebuild.recipe.load import CANARY, GENAI, load_dependencies, load_recipe
+from edgebuild.plan.spec import Checkout
+from edgebuild.recipe.format import Recipe
+from edgebuild.recipe.load import CANARY, GENAI, ONNXRUNTIME, load_dependencies, load_recipe
 from edgebuild.request.checkout import find_checkout
 from edgebuild.request.indexes import tabled_wheels
 from edgebuild.request.runtime import with_own_runtime
@@ -79,6 +83,8 @@ def _request(options: BuildOptions, target: Target, cache: Cache, *, preview: bo
         canary=load_recipe(CANARY),
         wheels=tabled_wheels(dependencies),
         checkout=find_checkout(recipe, options.ref, options.source, cache, download=not preview),
+        dependency_checkouts=_ort_checkout(dependencies, options.ort_ref, cache, preview=preview),
+        model_kernels=options.ort_kernels == "model",
         cpu=options.cpu,
         sms=sms,
         defines=defines,
@@ -91,6 +97,13 @@ def _request(options: BuildOptions, target: Target, cache: Cache, *, preview: bo
         force=options.force,
         command=(("edgebuild", "build"), *options.as_typed()),
     )
+
+
+def _ort_checkout(packages: Sequence[Recipe], ref: str | None, cache: Cache, *, preview: bool) -> dict[str, Checkout]:
+    for recipe in filter(is_onnxruntime, packages):
+        if checkout := find_checkout(recipe, ref, None, cache, download=not preview, option="--ort-ref"):
+            return {recipe.name: checkout}
+    return {}
 
 
 def _compiler_variables(machines: Machines) -> dict[str, str]:
@@ -126,7 +139,9 @@ def _toolkit_of(target: Target, home: Path) -> Toolkit:
 def _with_absolute_folders(defines: dict[str, str]) -> dict[str, str]:
     """CMake runs in another folder, and a shell does not expand ~ after an equals sign."""
     absolute = dict(defines)
-    for name, value in source_folders(defines).items():
+    for name, value in defines.items():
+        if not source_folders({name.removeprefix(f"{ONNXRUNTIME}."): value}):
+            continue
         folder = Path(os.path.expanduser(value)).absolute()  # noqa: PTH111 - Path's raises on an unknown user
         if not folder.is_dir():
             raise InputError("flag-invalid", f"--define {name} names {folder}, which is no folder.", "Check the path.")

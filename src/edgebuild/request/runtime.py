@@ -8,7 +8,7 @@ from edgebuild.audit.gpu import check_gpu_code
 from edgebuild.errors import InputError
 from edgebuild.findings import Finding
 from edgebuild.options import BuildOptions
-from edgebuild.ort.locate import find_runtime
+from edgebuild.ort.locate import named_runtime
 from edgebuild.ort.runtime import CUDA_PROVIDER, Runtime
 from edgebuild.plan.candidates import OwnRuntime
 from edgebuild.plan.offers import is_onnxruntime
@@ -20,11 +20,11 @@ _LEFT_TO_THE_PLANNER = ("wheel-cuda", "wheel-cudnn")
 
 
 def with_own_runtime(request: Request, options: BuildOptions, cache: Cache, *, preview: bool) -> Request:
-    """The request with the ORT that `--ort` names, or else with the installed one unless `--new-ort` is given."""
+    """The request with the ORT that `--ort` names, or else with the installed one unless a new one is asked for."""
     recipe = next((package for package in request.dependencies if is_onnxruntime(package)), None)
-    if recipe is None or options.new_ort:
+    if recipe is None or options.new_ort or options.ort_ref:
         return request
-    runtime = find_runtime(options.ort, None, cache) if options.ort else request.installed_ort
+    runtime = named_runtime(options.ort, cache) if options.ort else request.installed_ort
     if runtime is None:
         return request
     if options.ort and runtime.kind == "version":

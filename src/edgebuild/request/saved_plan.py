@@ -29,7 +29,7 @@ from edgebuild.targets.machines import Machines
 from edgebuild.targets.probe import gcc_version
 from edgebuild.targets.target import Compiler, Target, Toolkit
 
-_DECIDED_BY_THE_PLAN = ("recipe", "ref", "source", "cpu", "cuda_arch", "new_ort", "model")
+_DECIDED_BY_THE_PLAN = ("recipe", "ref", "source", "cpu", "cuda_arch", "new_ort", "ort_ref", "ort_kernels", "model")
 
 
 def load_plan(path: Path, options: BuildOptions) -> Plan:

@@ -1,0 +1,24 @@
+# Reading and changing a target's list of sources.
+
+# The sources of `target` that match `pattern`.
+function(edgebuild_sources target pattern result)
+  get_target_property(sources ${target} SOURCES)
+  list(FILTER sources INCLUDE REGEX "\\.(cc|cpp|cu)$")
+  list(FILTER sources INCLUDE REGEX "${pattern}")
+  set(${result} "${sources}" PARENT_SCOPE)
+endfunction()
+
+function(edgebuild_remove_sources target)
+  get_target_property(sources ${target} SOURCES)
+  list(REMOVE_ITEM sources ${ARGN})
+  set_property(TARGET ${target} PROPERTY SOURCES "${sources}")
+endfunction()
+
+# Adds a source with this text. An unchanged file keeps its date, so that configuring again compiles nothing again.
+function(edgebuild_add_generated_source target name text)
+  set(path "${EDGEBUILD_ORT_GENERATED}/${name}")
+  file(WRITE "${path}.new" "${text}")
+  file(COPY_FILE "${path}.new" "${path}" ONLY_IF_DIFFERENT)
+  file(REMOVE "${path}.new")
+  set_property(TARGET ${target} APPEND PROPERTY SOURCES "${path}")
+endfunction()
