@@ -42,8 +42,11 @@ def main() -> int:
         parser.error(f"--only takes one of {', '.join(topics)}")
     chosen = []
     for topic in topics:
-        if options.only in ("", topic):
-            chosen += getattr(importlib.import_module(f"benchmarks.{topic}"), "BENCHMARKS", ())
+        if options.only not in ("", topic):
+            continue
+        module = importlib.import_module(f"benchmarks.{topic}")
+        if options.only or not getattr(module, "ONLY_WHEN_NAMED", False):
+            chosen += getattr(module, "BENCHMARKS", ())
     if options.source:
         chosen.append(functools.partial(three_ways, source=options.source.absolute(), defines=options.define))
 
