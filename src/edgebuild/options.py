@@ -135,9 +135,9 @@ class BuildOptions(WheelOptions):
         """Those of another command's options that a build has too."""
         return cls(**{name: value for name, value in vars(other).items() if name in cls.__dataclass_fields__})
 
-    def as_typed(self, *, without: tuple[str, ...] = ()) -> tuple[tuple[str, ...], ...]:
+    def as_typed(self) -> tuple[tuple[str, ...], ...]:
         """The flags that say this, each with its value."""
-        return typed_flags(self, BuildOptions, without=without)
+        return typed_flags(self, BuildOptions)
 
 
 @dataclass(frozen=True, kw_only=True)

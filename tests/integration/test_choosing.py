@@ -1,5 +1,6 @@
 """Every command gets its wheels from the same planner: from an index, from dist/, or from a source build."""
 
+import dataclasses
 import json
 import os
 from pathlib import Path
@@ -21,10 +22,11 @@ from edgebuild.system.cache import Cache
 from edgebuild.targets.named import named_target, packaged_toolkit
 from edgebuild.workflow.plan import plan
 from tests.support import indexes, jetson_wheels
-from tests.support.builds import ort_wheel
+from tests.support.builds import ort_python, ort_wheel
 from tests.support.cli import edgebuild
 from tests.support.models import OLDEST, Heard, edit_config, failure_of, tiny_model
 from tests.support.parts import make_venv, wheel
+from tests.support.planning import request_for, shipped_data
 from tests.support.upstream import DATA
 
 ORIN = named_target("orin-jp6.2")
@@ -266,3 +268,58 @@ def test_with_both_wheels_on_an_index_a_flashed_device_needs_no_compiler(index, 
         "cuda-toolkit-12-6",
         "nvidia-cudnn-dev",
     ]
+
+
+def test_a_nightly_on_an_index_comes_after_its_releases(index):
+    for version in ("1.23.0", "1.25.0.dev20260101"):
+        jetson_wheels.onnxruntime(index, version)
+    assert planned(ort_index=str(index))[0].onnxruntime == "1.23.0"
+
+
+def test_a_damaged_wheel_on_an_index_or_in_dist_is_passed_over(index, dist):
+    for folder in (index, dist):
+        jetson_wheels.onnxruntime(folder, "1.23.0")
+        os.truncate(jetson_wheels.onnxruntime(folder, "1.24.0"), 100)
+    jetson_wheels.genai(dist, "0.15.2")
+    assert planned(ort_index=str(index))[0].onnxruntime == shipped().onnxruntime == "1.23.0"
+
+
+def test_while_an_index_is_down_its_cached_wheels_serve(index):
+    indexes.link(jetson_wheels.onnxruntime(index / "onnxruntime-gpu", "1.23.0"))
+    with indexes.serving(index) as server:
+        before, _ = planned(ort_index=server.url)
+    after, codes = planned(ort_index=server.url)
+    assert (after.downloads, codes) == (before.downloads, ["download-failed"])
+
+
+def test_a_wheel_that_the_jetson_index_has_lost_gives_way_to_its_older_one_also_offline(index):
+    indexes.link(jetson_wheels.onnxruntime(index / "onnxruntime-gpu", "1.23.0"))
+
+    def chosen(url, cache):
+        tabled = [wheel for wheel in shipped_data()["wheels"] if wheel.download.index]
+        wheels = tuple(dataclasses.replace(wheel, download=replace(wheel.download, index=url)) for wheel in tabled)
+        request = request_for(ORIN, ort_index="jetson", wheels=wheels)
+        made = decide(consult_indexes(request, BuildOptions(ort_index="jetson"), cache, preview=False))
+        return made.onnxruntime, made.pins
+
+    with indexes.serving(index) as server:
+        assert failure_of(chosen, server.url, Cache.default(offline=True)) == (4, "offline")
+        assert chosen(server.url, Cache.default()) == ("1.23.0", ("numpy<2",))
+    assert chosen(server.url, Cache.default(offline=True)) == ("1.23.0", ("numpy<2",))
+
+
+def test_the_last_build_is_shipped_even_if_only_an_older_one_suits_the_ort_in_dist(dist, index):
+    jetson_wheels.onnxruntime(dist, "1.19.2")
+    made_later(jetson_wheels.genai(dist, "0.15.2"), than=jetson_wheels.genai(dist, OLDEST))
+    jetson_wheels.onnxruntime(index, "1.23.0")
+    made = shipped(ort_index=str(index))
+    assert (made.genai, made.onnxruntime) == ("0.15.2", "1.23.0")
+
+
+def test_a_secret_in_a_compiler_variable_comes_from_the_environment_on_replay(tmp_path, monkeypatch):
+    monkeypatch.setenv("CXXFLAGS", "-DAPI_KEY=abc")
+    saved, cache = tmp_path / "plan.json", Cache.default(offline=True)
+    plan(BuildOptions(python=str(ort_python()), cpu=True), cache, save=saved)
+    assert plan_here(BuildOptions(plan=saved), cache)[0].products[-1].user_environment == {"CXXFLAGS": "-DAPI_KEY=abc"}
+    monkeypatch.delenv("CXXFLAGS")
+    assert failure_of(plan_here, BuildOptions(plan=saved), cache) == (2, "flag-invalid")

@@ -24,6 +24,7 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True
     """A package that is not installed already is the user's `runtime`, or among `wheels`, `downloads` or `specs`."""
 
     format: int = FORMAT
+    migrated_from: int | None = None  # the format that it was saved in, if that is an older one
     package: str  # the name and version of the one that was asked for
     genai: str | None
     onnxruntime: str | None
@@ -73,6 +74,7 @@ def _from_format_1(old: dict[str, Any]) -> dict[str, Any]:
     last = specs[-1]
     return {
         **old,
+        "migrated_from": 1,
         "package": f"{last['name']} {last['version']}",
         "toolkit": last["toolchain"].get("toolkit"),
         "sms": last["toolchain"].get("sms", ()),

@@ -42,6 +42,7 @@ class _Preference(NamedTuple):
     """The lowest wins, field by field. A rank is a place in the order in which things are offered."""
 
     compiled: list[bool]  # dependencies first, since ORT takes hours where genai takes minutes
+    local_main_rank: int  # the user's last build wins over an older one, whichever ORT each can have
     published: int  # the user's own wheels and index come before the table's
     main_wheel_rank: int
     other_libraries: bool  # a wheel is best paired with the very ORT that it was compiled against
@@ -101,6 +102,7 @@ def _preference(selection: Selection, ranks: list[int], toolkit_rank: int) -> _P
     compiled = [isinstance(candidate, SourceBuild) for candidate in selection.candidates]
     return _Preference(
         compiled=compiled,
+        local_main_rank=ranks[-1] if isinstance(selection.main, LocalWheel) else 0,
         published=sum(not wheel.from_users_index for wheel in selection.downloads),
         main_wheel_rank=0 if compiled[-1] else ranks[-1],
         other_libraries=not _has_the_libraries_of_its_build(selection),

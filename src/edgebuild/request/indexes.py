@@ -4,14 +4,16 @@ import dataclasses
 from collections.abc import Iterator, Sequence
 
 from msgspec import structs
+from packaging.version import Version
 
 from edgebuild import events
-from edgebuild.errors import DownloadError
+from edgebuild.errors import DownloadError, InputError
 from edgebuild.findings import forced
 from edgebuild.ort.locate import named_runtime
+from edgebuild.packages.index import IndexFile
 from edgebuild.packages.planned import IndexOptions, obtain_download, public_index
 from edgebuild.packages.wheelhouse import Wheelhouse
-from edgebuild.plan.candidates import IndexWheel, InstalledPackage, LocalWheel
+from edgebuild.plan.candidates import IndexWheel, LocalWheel
 from edgebuild.plan.offers import is_onnxruntime
 from edgebuild.plan.plan import Plan
 from edgebuild.plan.request import JETSON_INDEX, Request
@@ -22,6 +24,8 @@ from edgebuild.recipe.published import Published, published_wheels
 from edgebuild.request.wheels import faults_of, has_cuda, requirements_of
 from edgebuild.system.cache import Cache
 from edgebuild.targets.distributions import ORT_DISTRIBUTIONS
+
+_NOT_TO_BE_HAD = ("wheel-unavailable", "offline")
 
 
 def tabled_wheels(packages: Sequence[Recipe]) -> tuple[IndexWheel, ...]:
@@ -47,6 +51,7 @@ def consult_indexes(request: Request, options: IndexOptions, cache: Cache, *, pr
         audited = _audited(wheel, request, options, wheelhouse)
         wheels = tuple(audited if other is wheel else other for other in request.wheels)
         request = dataclasses.replace(request, wheels=wheels)
+    _require_downloadable(request)
     return request
 
 
@@ -85,11 +90,11 @@ def _candidate(package: Recipe, download: Published, *, from_users_index: bool =
 
 
 def _needs_no_wheel(request: Request) -> bool:
-    """Then no index is asked, so a repeated command works while one is down."""
-    if not any(isinstance(wheel, InstalledPackage | LocalWheel) for wheel in request.wheels):
+    """Whether the best of the user's own wheels has all that it needs on disk. Then no index is asked."""
+    if not request.wheels or not isinstance(request.wheels[0], LocalWheel):
         return False
     selection = select(request)
-    return selection is not None and not (selection.downloads or selection.source_builds)
+    return selection is not None and selection.main is request.wheels[0] and not selection.downloads
 
 
 def _listed_wheels(request: Request, options: IndexOptions, wheelhouse: Wheelhouse) -> Iterator[IndexWheel]:
@@ -110,7 +115,8 @@ def _on_index(index: str | None, package: Recipe, request: Request, wheelhouse: 
     address = public_index(index)
     wheels = []
     for name in request.distributions_of(package):
-        for file in wheelhouse.listing(name, index):
+        files = _listing(name, index, request, wheelhouse)
+        for file in sorted(files, key=lambda file: Version(file.version).is_prerelease):  # a nightly comes last
             download = Published(
                 name=file.name,
                 version=file.version,
@@ -124,6 +130,18 @@ def _on_index(index: str | None, package: Recipe, request: Request, wheelhouse: 
             )
             wheels.append(_candidate(package, download, from_users_index=True))
     return wheels
+
+
+def _listing(name: str, index: str | None, request: Request, wheelhouse: Wheelhouse) -> list[IndexFile]:
+    """While an index is down, what was downloaded from it earlier stands in."""
+    try:
+        return wheelhouse.listing(name, index)
+    except DownloadError as failure:
+        cached = Wheelhouse.of(request.builder, Cache(wheelhouse.cache.root, offline=True)).listing(name, index)
+        if not cached:
+            raise
+        events.report(*forced(failure.findings))
+        return cached
 
 
 def _known_pins(name: str, version: str, index: str | None) -> tuple[str, ...]:
@@ -142,6 +160,15 @@ def _empty_ort_index(package: Recipe, request: Request, wheelhouse: Wheelhouse) 
         f"{request.ort_index} has no wheel of {name} for {wheelhouse.target}.",
         "Check --ort-index; or leave it out, or give the wheel itself with --ort.",
     )
+
+
+def _require_downloadable(request: Request) -> None:
+    """If wheels that cannot be had are why there is no plan, it is a download that failed, and no refusal."""
+    missing = []
+    for wheel in request.wheels:
+        missing += [fault for fault in wheel.faults if fault.code in _NOT_TO_BE_HAD]
+    if missing and select(request) is None:
+        raise DownloadError.of(missing)
 
 
 def _next_to_audit(request: Request, *, preview: bool) -> IndexWheel | None:
@@ -164,8 +191,12 @@ def _audited(candidate: IndexWheel, request: Request, options: IndexOptions, whe
     try:
         wheel = obtain_download(candidate.download, options, wheelhouse)
     except DownloadError as failure:
-        # A third party's index loses files, and may still have an older one.
-        if failure.findings[0].code != "wheel-unavailable" or candidate.download.index is None:
+        # A third party's index loses files, and it or the cache may still have an older one.
+        if failure.findings[0].code not in _NOT_TO_BE_HAD or candidate.download.index is None:
+            raise
+        return dataclasses.replace(candidate, audited=True, faults=tuple(failure.findings))
+    except InputError as failure:
+        if failure.findings[0].code != "wheel-invalid":
             raise
         return dataclasses.replace(candidate, audited=True, faults=tuple(failure.findings))
     [sha256] = cache.hashes([wheel.path])

@@ -1,4 +1,4 @@
-"""The one route from a command's options to its plan."""
+"""Making a plan of a Request and reporting it, and the steps before that which `build` and `fetch` share."""
 
 from edgebuild import events
 from edgebuild.options import BuildOptions

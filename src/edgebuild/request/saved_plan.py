@@ -1,6 +1,7 @@
 """A saved plan, and whether this machine is still the one that it was made for."""
 
 import dataclasses
+import os
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -15,13 +16,13 @@ from edgebuild.ort.locate import find_runtime
 from edgebuild.ort.runtime import Runtime
 from edgebuild.plan.jobs import choose_jobs
 from edgebuild.plan.plan import FORMAT, MIGRATIONS, Plan
-from edgebuild.plan.spec import BuildSpec, Toolchain
+from edgebuild.plan.spec import BuildSpec, Source, Toolchain
 from edgebuild.plan.specs import completed_plan
 from edgebuild.recipe.load import GENAI, load_recipe
 from edgebuild.request.machines import find_machines
-from edgebuild.system import documents
+from edgebuild.system import documents, trees
 from edgebuild.system.cache import Cache
-from edgebuild.system.credentials import MASK
+from edgebuild.system.credentials import MASK, redact
 from edgebuild.system.versions import satisfies
 from edgebuild.targets.cuda import toolkit_at
 from edgebuild.targets.file import checked
@@ -110,9 +111,19 @@ def _with_secrets(plan: Plan, defines: dict[str, str]) -> Plan:
 
     def restored(spec: BuildSpec) -> BuildSpec:
         values = {name: defines.get(name, value) for name, value in spec.user_defines.items()}
-        return structs.replace(spec, user_defines=values)
+        environment = {name: _variable(name, value) for name, value in spec.user_environment.items()}
+        return structs.replace(spec, user_defines=values, user_environment=environment)
 
     return structs.replace(plan, specs=tuple(map(restored, plan.specs)))
+
+
+def _variable(name: str, saved: str) -> str:
+    if MASK not in saved:
+        return saved
+    value = os.environ.get(name, "")
+    if redact(value) != saved:
+        raise InputError("flag-invalid", f"The plan does not keep the credentials in {name}.", "Set it as it was.")
+    return value
 
 
 def _as_planned(options: BuildOptions, plan: Plan) -> BuildOptions:
@@ -132,8 +143,15 @@ def _changes(plan: Plan, machines: Machines, cache: Cache) -> Iterator[str]:
         if spec.toolchain not in seen:
             seen.append(spec.toolchain)
             yield from _toolchain_changes(spec.toolchain, machines)
-        if spec.source.folder and spec.source.sha256 and pinned(spec.source, cache) != spec.source:
+        if spec.source.folder and spec.source.sha256 and not _is_unchanged(spec.source, plan, cache):
             yield f"{spec.source.folder} has changed."
+
+
+def _is_unchanged(source: Source, plan: Plan, cache: Cache) -> bool:
+    if pinned(source, cache) == source:
+        return True
+    # A plan of format 1 hashed neither what is behind links nor the folders that it took for outputs.
+    return plan.migrated_from == 1 and trees.first_release_hash(Path(source.folder), cache) == source.sha256
 
 
 def _toolchain_changes(tools: Toolchain, machines: Machines) -> Iterator[str]:

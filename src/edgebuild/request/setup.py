@@ -8,6 +8,7 @@ from edgebuild.options import BuildOptions, SetupOptions, typed_flags
 from edgebuild.packages.venv import is_venv
 from edgebuild.plan.candidates import InstalledPackage
 from edgebuild.plan.request import Request
+from edgebuild.plan.rules import unmet_needs
 from edgebuild.request.collect import request_here, request_on_device
 from edgebuild.request.indexes import tabled_wheels
 from edgebuild.system.cache import Cache
@@ -36,15 +37,21 @@ def request_for_preview(options: SetupOptions, venv: Path, target: Target, cache
     return _as_setup(request, options)
 
 
-def installed_candidate(request: Request, options: SetupOptions) -> InstalledPackage | None:
-    """The genai that is there, unless a flag asks for another. It may be kept if it passes its smoke test."""
+def request_to_keep(request: Request, options: SetupOptions) -> Request | None:
+    """One with only what is installed, if that suits the model and no flag asks for something else.
+
+    It is for an installation that passes its self-test, so what the rules hold against it is only a warning.
+    """
     if request.checkout or options.ort or options.cuda_arch or request.own_runtime is None:
         return None
     name = request.recipe.distribution(cuda=request.wants_cuda)
     version = request.target.packages.get(name)
     if version is None:
         return None
-    return InstalledPackage(recipe=request.recipe, version=version, distribution=name, has_cuda=request.wants_cuda)
+    genai = InstalledPackage(recipe=request.recipe, version=version, distribution=name, has_cuda=request.wants_cuda)
+    if unmet_needs(request, genai) or unmet_needs(request, request.own_runtime):
+        return None
+    return dataclasses.replace(request, wheels=(genai,), may_compile=False, must_run=False, force=True)
 
 
 def _with_default_model(options: SetupOptions, venv: Path, target: Target) -> BuildOptions:

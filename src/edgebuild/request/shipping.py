@@ -4,8 +4,11 @@ import dataclasses
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from edgebuild import events
 from edgebuild.binary.wheel import Wheel, read_wheel
 from edgebuild.builder.record import Record, record_of
+from edgebuild.errors import InputError
+from edgebuild.findings import forced
 from edgebuild.options import ContentOptions, typed_flags
 from edgebuild.ort.locate import named_runtime
 from edgebuild.packages.planned import public_index
@@ -50,7 +53,7 @@ def request_for_shipping(target: Target, given: Sequence[Wheel], options: Conten
         named = _of_package(package, given)
         if named:
             settled.append(package.name)
-        for wheel in named or _built_beside(own, package, target):
+        for wheel in named or _built_dependencies(own, package, target, cache):
             wheels.append(_candidate(wheel, package, request, cache))
     return dataclasses.replace(request, wheels=(*wheels, *tabled_wheels(request.packages)), settled=tuple(settled))
 
@@ -79,13 +82,19 @@ def _following(request: Request, own: Sequence[Wheel], cache: Cache) -> Request:
     return dataclasses.replace(request, cpu=not wanted, cuda=wanted)
 
 
-def _built_beside(own: Sequence[Wheel], package: Recipe, target: Target) -> list[Wheel]:
-    """The wheels of a dependency in dist/<target>, beside the user's genai, or where its build found them."""
-    folders = [Path("dist", target.name), *(wheel.path.parent for wheel in own)]
-    wheels = _wheels_in(folders, package.distributions)
-    for record in filter(None, map(record_of, own)):
-        if record.runtime and record.runtime.kind == "wheel" and Path(record.runtime.path).is_file():
-            wheels += _of_package(package, [read_wheel(Path(record.runtime.path))])
+def _built_dependencies(own: Sequence[Wheel], package: Recipe, target: Target, cache: Cache) -> list[Wheel]:
+    """Those in dist/<target>, and any other that the user's genai was built against: beside it, or where it was."""
+    wheels = _wheels_in([Path("dist", target.name)], package.distributions)
+    for dependent in own:
+        record = record_of(dependent)
+        if record is None or record.runtime is None:
+            continue
+        elsewhere = _wheels_in([dependent.path.parent], package.distributions)
+        if record.runtime.kind == "wheel" and Path(record.runtime.path).is_file():
+            elsewhere += _readable([Path(record.runtime.path)])
+        for wheel in elsewhere:
+            if wheel not in wheels and named_runtime(wheel.path, cache).libraries == record.runtime.libraries:
+                wheels.append(wheel)
     return wheels
 
 
@@ -95,7 +104,18 @@ def _wheels_in(folders: Iterable[Path], names: Sequence[str]) -> list[Wheel]:
     for folder in folders:
         for name in names:
             paths.update(folder.absolute().glob(f"{name.replace('-', '_')}-*.whl"))
-    return [read_wheel(path) for path in sorted(paths, key=lambda path: path.stat().st_mtime_ns, reverse=True)]
+    return _readable(sorted(paths, key=lambda path: path.lstat().st_mtime_ns, reverse=True))
+
+
+def _readable(paths: Sequence[Path]) -> list[Wheel]:
+    """The user did not name these files, so a damaged one is only a warning."""
+    wheels = []
+    for path in paths:
+        try:
+            wheels.append(read_wheel(path))
+        except InputError as failure:
+            events.report(*forced(failure.findings))
+    return wheels
 
 
 def _candidate(wheel: Wheel, package: Recipe, request: Request, cache: Cache) -> LocalWheel:

@@ -43,5 +43,6 @@ def requirements_of(wheel: Wheel) -> dict[str, str]:
     for text in wheel.requires:
         with contextlib.suppress(InvalidRequirement):  # the resolver refuses it later
             requirement = Requirement(text)
-            specifiers[str(canonicalize_name(requirement.name))] = str(requirement.specifier)
+            if requirement.marker is None:  # the resolver judges the others, for the target
+                specifiers[str(canonicalize_name(requirement.name))] = str(requirement.specifier)
     return specifiers

@@ -177,6 +177,11 @@ def matches_seal(folder: Path, cache: Cache) -> bool:
     return _matches(folder, _only_tool_state, cache) and not (folder / ".git").exists()
 
 
+def first_release_hash(folder: Path, cache: Cache) -> str:
+    """What `tree_hash` gave in the first release."""
+    return _seal(folder, _left_out_of_first_seals, cache)
+
+
 def _matches(folder: Path, left_out: _Filter, cache: Cache) -> bool:
     with contextlib.suppress(OSError, InputError):
         return seal_of(folder).read_bytes() == _seal(folder, left_out, cache).encode()

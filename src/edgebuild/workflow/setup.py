@@ -20,11 +20,12 @@ from edgebuild.packages.environment import Environment
 from edgebuild.packages.venv import create_venv, is_venv
 from edgebuild.plan.plan import Plan
 from edgebuild.plan.provision import with_system_packages
+from edgebuild.plan.request import Request
 from edgebuild.request.indexes import consult_indexes
 from edgebuild.request.machines import find_machines
 from edgebuild.request.planning import decide
 from edgebuild.request.saved_plan import with_tools_located
-from edgebuild.request.setup import build_options, installed_candidate, request_for_preview, request_for_setup
+from edgebuild.request.setup import build_options, request_for_preview, request_for_setup, request_to_keep
 from edgebuild.system.cache import Cache
 from edgebuild.targets.file import load_target
 from edgebuild.targets.interpreter import find_interpreter
@@ -58,25 +59,12 @@ def _from_plan(venv: Path, options: SetupOptions, cache: Cache) -> SetupResult:
     machines = find_machines(build_options(options, venv), cache)
     request = request_for_setup(options, venv, machines, cache)
 
-    # What is installed is a candidate like any other, and its self-test is its audit.
-    installed = installed_candidate(request, options)
-    smoke_test = device.passing_self_test(machines.interpreter, cache) if installed else None
-    if installed and smoke_test:
-        request = dataclasses.replace(request, wheels=(installed, *request.wheels))
-
-    request = consult_indexes(request, options, cache, preview=False)
-    request, packages = with_system_packages(request)
-    plan = decide(request)
-    if smoke_test is None or plan.downloads or plan.specs:
-        events.say(device.describe(plan, venv))
-    commands = device.root_commands(packages, plan, request.builder)
-    run_with_consent(commands, yes=options.yes)
-    if commands:
-        machines = find_machines(build_options(options, venv), cache)  # it is no longer the machine that was probed
-        plan = with_tools_located(plan, machines, jobs=options.jobs)
-
-    machines = _in_venv(machines, venv)
-    if smoke_test is None or plan.downloads or plan.specs:
+    to_keep = request_to_keep(request, options)
+    smoke_test = device.passing_self_test(machines.interpreter, cache) if to_keep else None
+    if to_keep and smoke_test:
+        plan = decide(to_keep)
+    else:
+        plan, machines = _provision(request, machines, venv, options, cache)
         smoke_test = _install(plan, machines, options, cache)
     if plan.model:
         smoke_test = smoke_test_model(plan.model, machines.interpreter, cache)
@@ -92,11 +80,23 @@ def _from_plan(venv: Path, options: SetupOptions, cache: Cache) -> SetupResult:
     )
 
 
-def _in_venv(machines: Machines, venv: Path) -> Machines:
-    if is_venv(venv):
-        return machines
-    create_venv(venv, machines.interpreter)
-    return dataclasses.replace(machines, interpreter=find_interpreter(str(venv)))
+def _provision(
+    request: Request, machines: Machines, venv: Path, options: SetupOptions, cache: Cache
+) -> tuple[Plan, Machines]:
+    """Plan, and give the machine the system packages and the environment that the plan needs."""
+    request = consult_indexes(request, options, cache, preview=False)
+    request, packages = with_system_packages(request)
+    plan = decide(request)
+    events.say(device.describe(plan, venv))
+    commands = device.root_commands(packages, plan, request.builder)
+    if commands:
+        run_with_consent(commands, yes=options.yes)
+        machines = find_machines(build_options(options, venv), cache)  # it is no longer the machine that was probed
+        plan = with_tools_located(plan, machines, jobs=options.jobs)
+    if not is_venv(venv):
+        create_venv(venv, machines.interpreter)
+        machines = dataclasses.replace(machines, interpreter=find_interpreter(str(venv)))
+    return plan, machines
 
 
 def _install(plan: Plan, machines: Machines, options: SetupOptions, cache: Cache) -> SmokeResult:

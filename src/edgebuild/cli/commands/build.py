@@ -70,6 +70,8 @@ def build_rows(result: "api.BuildResult") -> list[tuple[str, ...]]:
     for product in result.obtained.products:
         if product.compilation and product.compilation.text:
             rows.append(("compiled", product.compilation.text))
+    if not (result.obtained.products or result.installed_into):
+        rows += [("wheel", str(wheel.path)) for wheel in result.obtained.wheels]
     if result.installed_into:
         names = ", ".join(f"{wheel.name} {wheel.version}" for wheel in result.obtained.wheels)
         rows.append(("installed", f"{names} in {result.installed_into}"))
