@@ -70,13 +70,11 @@ def check_links(request: Request, candidates: Sequence[Candidate], toolkit: Tool
     """The obstacles between the candidates."""
     for link in links(candidates):
         dependent, dependency = link.dependent, link.dependency
-        code = "ort-too-old" if is_onnxruntime(dependency.recipe) else "dependency-unsuitable"
-        needs = f"{dependent.title} needs {dependency.recipe.name} {link.versions}"
-        running = _running_version(request, dependency)
-        if not satisfies(dependency.version, link.versions):
-            yield error(code, f"{needs}, not {dependency.version}.", _another(request, dependency))
-        elif not satisfies(running, link.versions):
-            yield error(code, f"{needs}, and would load the installed {running}.", _another(request, dependency))
+        problem = _version_problem(request, link)
+        if problem and is_onnxruntime(dependency.recipe):
+            yield error("ort-too-old", problem, _another(request, dependency))
+        elif problem:
+            yield error("dependency-unsuitable", problem, _another(request, dependency))
         if toolkit and _lacks_provider_file(dependent, dependency):
             message = f"{dependent.title} needs {CUDA_PROVIDER}, which --ort lacks."
             yield error("ort-without-cuda", message, _another(request, dependency))
@@ -199,14 +197,25 @@ def _check_cuda_versions(request: Request, wheel: Prebuilt, title: str, toolkit:
     if not request.wants_cuda_in(wheel.recipe):
         return
     target, fix = request.target, _another(request, wheel)
-    if not wheel.has_cuda:
-        code = "ort-without-cuda" if is_onnxruntime(wheel.recipe) else "wheel-gpu-code-absent"
-        yield error(code, f"{title} is a CPU build.", fix)
+    if not wheel.has_cuda and is_onnxruntime(wheel.recipe):
+        yield error("ort-without-cuda", f"{title} is a CPU build: it has no {CUDA_PROVIDER}.", fix)
+    elif not wheel.has_cuda:
+        yield error("wheel-gpu-code-absent", f"{title} holds no GPU code.", fix)
     if toolkit and wheel.cuda not in (None, major(toolkit.version)):
         yield error("ort-other-cuda", f"{title} is for CUDA {wheel.cuda}, not {toolkit.version}.", fix)
     if target.cudnn and wheel.cudnn not in (None, major(target.cudnn)):
         message = f"{title} needs libcudnn.so.{wheel.cudnn}, and {target.name} has cuDNN {target.cudnn}."
         yield error("ort-other-cudnn", message, fix)
+
+
+def _version_problem(request: Request, link: Link) -> str | None:
+    needs = f"{link.dependent.title} needs {link.dependency.recipe.name} {link.versions}"
+    if not satisfies(link.dependency.version, link.versions):
+        return f"{needs}, not {link.dependency.version}."
+    running = _running_version(request, link.dependency)
+    if not satisfies(running, link.versions):
+        return f"{needs}, and would load the installed {running}."
+    return None
 
 
 def _running_version(request: Request, candidate: Candidate) -> str:
