@@ -11,6 +11,7 @@ from edgebuild.plan.planner import make_plan
 from edgebuild.request.collect import request_on_device
 from edgebuild.system.cache import Cache
 from edgebuild.targets.named import named_target
+from tests.support.specs import spec_of
 
 
 def request(target="orin-jp6.2", **flags):
@@ -111,3 +112,8 @@ def test_each_definition_reaches_its_own_build(tmp_path):
 def test_a_definition_for_a_ready_wheel_is_reported():
     _, warnings = planned("orin-jp7.2", define="onnxruntime.A=1")
     assert "--define A does not reach onnxruntime-gpu" in warnings["flag-unused"]
+
+
+@pytest.mark.parametrize(("sms", "setting"), [((72,), "OFF"), ((87,), None), ((72, 87), None)])
+def test_flash_attention_is_left_out_only_where_no_gpu_can_run_it(sms, setting):
+    assert spec_of("onnxruntime", sms).defines.get("onnxruntime_USE_FLASH_ATTENTION") == setting
