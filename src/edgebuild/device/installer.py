@@ -1,10 +1,12 @@
 """The host's side of guest/installer, which it starts on this machine or on a device."""
 
+import base64
 import contextlib
 import io
 import os
 import shutil
 import threading
+import zlib
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -24,7 +26,7 @@ from edgebuild.system import process
 _Reply = TypeVar("_Reply")
 
 # The program, the request and all of the user's text come through standard input, so no remote shell reads them.
-_LOADER = "import json,sys;exec(json.loads(sys.stdin.buffer.readline()))"
+_LOADER = "import base64,sys,zlib;exec(zlib.decompress(base64.b64decode(sys.stdin.buffer.readline())))"
 _EVENT_LIMIT = 64 * 2**20
 _NO_SUCH_PROGRAM = (126, 127)
 _ERRORS = {kind.exit_code: kind for kind in (InputError, RefusalError, InstallError, SmokeError)}
@@ -144,8 +146,10 @@ def _failure(failed: protocol.Failed) -> EdgebuildError:
 
 
 def _program_and(request: Mapping[str, object]) -> bytes:
+    """One line for each. The program goes with every call, so it is compressed."""
+    program = base64.b64encode(zlib.compress(installer_program("serve").encode()))
     try:
-        return msgspec.json.Encoder().encode_lines([installer_program("serve"), request])
+        return b"%s\n%s\n" % (program, msgspec.json.encode(request))
     except UnicodeEncodeError as cause:
         raise InputError("flag-invalid", f"{cause.object!a} is not valid UTF-8.", "Use another name.") from cause
 
