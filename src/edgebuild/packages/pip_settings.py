@@ -10,7 +10,6 @@ from urllib.parse import urlsplit
 from edgebuild.errors import InputError
 from edgebuild.system.files import decode_text, read_limited
 
-_DEFAULT_INDEX = "https://pypi.org/simple"
 _SIZE_LIMIT = 2**20
 _SECTIONS = ("global", "install", "download")
 _ALIASES = {"pypi-url": "index-url", "default-timeout": "timeout"}
@@ -37,7 +36,7 @@ class PipSettings:
 def read_pip_settings() -> PipSettings:
     """What `pip config list` shows. Asking pip itself would take most of the second that `plan` has."""
     values = _values()
-    indexes = [values.get("index-url", _DEFAULT_INDEX), *values.get("extra-index-url", "").split()]
+    indexes = [values.get("index-url") or _pips_default_index(), *values.get("extra-index-url", "").split()]
     if values.get("no-index", "").lower() in _TRUE:
         indexes = []
     try:
@@ -54,6 +53,12 @@ def read_pip_settings() -> PipSettings:
         timeout=timeout,
         asks_keyring=values.get("keyring-provider") == "subprocess",
     )
+
+
+def _pips_default_index() -> str:
+    from pip._internal.models.index import PyPI  # importing pip sets up its logging, so only when it is needed
+
+    return PyPI.simple_url
 
 
 def _values() -> dict[str, str]:

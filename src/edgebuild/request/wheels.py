@@ -7,7 +7,6 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 from edgebuild.audit.cached import audit
-from edgebuild.binary.contents import read_binaries
 from edgebuild.binary.wheel import Wheel
 from edgebuild.findings import Finding
 from edgebuild.ort.runtime import LIBRARY
@@ -33,6 +32,8 @@ def has_cuda(wheel: Wheel, package: Recipe, cache: Cache) -> bool:
         return wheel.name == package.distribution(cuda=True)
 
     def holds_gpu_code() -> bool:
+        from edgebuild.binary.contents import read_binaries  # slow to import, and few plans need it
+
         return any(elf.fatbins for elf in read_binaries(wheel.path).values())
 
     return cache.remember(["holds GPU code", stamp(wheel.path)], bool, holds_gpu_code)
