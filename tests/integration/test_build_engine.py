@@ -98,7 +98,7 @@ def test_a_saved_plan_is_repeated_exactly_or_not_at_all(tmp_path, own_canary):
 def test_a_package_that_the_install_will_lack_is_found_before_compiling(tmp_path):
     flags = ("--python", make_venv(tmp_path / "venv"), "--ort", ort_wheel(), "--ort-headers", ort_headers(ORT))
     run = edgebuild("build", "--recipe", "canary", "--cpu", *flags, "--offline", expect=4)
-    assert "numpy" in run.finding("offline")["message"]
+    assert "lacks flatbuffers" in run.finding("offline")["message"]
     assert "Configuring" not in run.stderr
 
 

@@ -50,7 +50,7 @@ def canary(tmp_path):
     )
 
 
-def assert_proven_for_an_orin(run, tmp_path):
+def assert_tested_for_an_orin(run, tmp_path):
     built = Path(run.json["wheel"]["path"])
     assert built == tmp_path / "dist/board/edgebuild_canary-1.0.0-cp311-cp311-linux_aarch64.whl"
     delivered = [f"{built.stem}.build.json", built.name, arm_wheel().name]
@@ -65,14 +65,14 @@ def compiler_of(run):
     return json.loads(Path(run.json["wheel"]["record"]).read_text())["spec"]["toolchain"]["gcc"]["cxx"]
 
 
-def test_the_cross_road_and_its_runtime_image(engine, installed, canary, tmp_path):
+def test_the_cross_method_and_its_runtime_image(engine, installed, canary, tmp_path):
     (tmp_path / "my wheels; $x").mkdir()
     ort = shutil.copy(arm_wheel(), tmp_path / "my wheels; $x")
     env = engine.env | installed | {"EDGEBUILD_CACHE": tmp_path / 'cache, "odd"'}
     with distcc_helper() as helper:
         flags = ("--ort", ort, "--distcc", helper, "--image", "canary:1", "--runtime-image", BASE_IMAGE)
         run = edgebuild(*canary, *IMAGES, *flags, env=env, timeout=1800)
-    assert_proven_for_an_orin(run, tmp_path)
+    assert_tested_for_an_orin(run, tmp_path)
     assert run.codes == ["cuda-unproven"]
     assert compiler_of(run).endswith("/aarch64-linux-gnu-g++-12")
     assert run.json["wheel"]["compilation"]["hosts"] == {helper: 1, "localhost": 1}
@@ -96,9 +96,9 @@ def test_a_failure_in_the_container_is_diagnosed_and_its_log_brought_out(engine,
     assert not list((tmp_path / "dist/board").iterdir())
 
 
-def test_the_emulated_road(engine, canary, tmp_path):
+def test_the_emulated_method(engine, canary, tmp_path):
     run = edgebuild(*canary, "--base-image", BASE_IMAGE, "--emulate", env=engine.env, timeout=1800)
-    assert_proven_for_an_orin(run, tmp_path)
+    assert_tested_for_an_orin(run, tmp_path)
     assert run.codes == ["emulation-slow", "cuda-unproven"]
     assert compiler_of(run) == "/usr/bin/g++"
 

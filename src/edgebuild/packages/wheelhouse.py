@@ -108,7 +108,7 @@ class Wheelhouse:
         try:
             chosen = resolve(problem, functools.partial(self._cached_candidates, problem))
         except UnsatisfiableError as failure:
-            self.cache.require_network(" and ".join(failure.unmet))
+            self.cache.require_network(f"{' and '.join(failure.unmet)}, and perhaps more")
             chosen = resolve(problem, self._all_candidates)
         return [self.download(file) for file in chosen]
 

@@ -92,7 +92,9 @@ class BuildSpec(_Data, frozen=True, kw_only=True):
 
     @property
     def title(self) -> str:
-        return "the canary" if self.canary_for else f"{self.name} {self.version}"
+        if self.smoke and self.smoke.builtin == "canary":
+            return "the canary"
+        return f"{self.name} {self.version}"
 
     @property
     def uses_ort_home(self) -> bool:
