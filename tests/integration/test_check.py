@@ -217,7 +217,7 @@ class TestTheReportThatStartedIt:
     def test_plan_says_so_and_offers_a_stack(self, model):
         run = edgebuild("plan", "--target", "orin-jp5.1.1", "--ort", "1.16.3", "--model", model, expect=3)
         self.assert_names_the_cause(run)
-        assert re.search(r"ONNX Runtime 1\.19\.2 .* genai 0\.4\.0", run.finding("way-out")["message"])
+        assert re.search(r"onnxruntime 1\.19\.2 .* onnxruntime-genai 0\.4\.0", run.finding("way-out")["message"])
 
 
 @pytest.mark.parametrize("python", [old_ort_python, functools.partial(genai_python, MIDDLE)], ids=["1.16.3", "1.22.0"])
