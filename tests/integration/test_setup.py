@@ -111,9 +111,8 @@ def test_setup_refuses_before_it_changes_anything(tmp_path):
         "ort-not-importable"
     ]
     old = parts.wheel("onnxruntime==1.16.3")
-    way_out = edgebuild("setup", "--python", parts.python(), "--ort", old, "--yes", expect=3).finding("way-out")
-    assert way_out["fix"].startswith("edgebuild setup --yes --python ")
-    assert way_out["fix"].endswith(" --new-ort")
+    suggestion = edgebuild("setup", "--python", parts.python(), "--ort", old, "--yes", expect=3).finding("way-out")
+    assert suggestion["fix"] == f"edgebuild setup --python {parts.python()} --yes --new-ort"
     assert not list(tmp_path.glob("genai*"))
 
 

@@ -12,7 +12,7 @@ from edgebuild.errors import SmokeError
 from edgebuild.findings import error, forced, warning
 from edgebuild.inference.canary import check_canary
 from edgebuild.inference.protocol import Answer
-from edgebuild.inference.providers import CudaFailedError, run_on_best_provider
+from edgebuild.inference.providers import SMOKE_ON_CUDA, CudaFailedError, run_on_best_provider
 from edgebuild.inference.smoke import smoke_test
 from edgebuild.model.exports import Provider
 from edgebuild.ort.runtime import Runtime
@@ -84,11 +84,17 @@ def run_canary_wheel(spec: BuildSpec, wheel: Path, runtime: Runtime | None, mach
 
 
 def _on_best_provider(
-    attempt: Callable[[Provider], SmokeResult], toolkit: Toolkit | None, interpreter: Interpreter
+    attempt: Callable[[Provider], SmokeResult],
+    toolkit: Toolkit | None,
+    interpreter: Interpreter,
+    *,
+    retest: str = SMOKE_ON_CUDA,
 ) -> SmokeResult:
     with_cuda = toolkit is not None
     gpu_present = with_cuda and visible_sm(interpreter) is not None
-    return run_on_best_provider(attempt, built_with_cuda=with_cuda, gpu_present=gpu_present, requested=None)
+    return run_on_best_provider(
+        attempt, built_with_cuda=with_cuda, gpu_present=gpu_present, requested=None, retest=retest
+    )
 
 
 def _run_canary(
@@ -135,7 +141,8 @@ def _test_with_code(smoke: Smoke, plan: Plan, interpreter: Interpreter, cache: C
         return SmokeResult(last_line or f"{plan.package} passed its smoke test", provider)
 
     if smoke.cuda:
-        return _on_best_provider(attempt, plan.toolkit, interpreter)
+        # `smoke` tests only genai, and a repeated build takes its wheel from the cache.
+        return _on_best_provider(attempt, plan.toolkit, interpreter, retest="the same build")
     result = attempt("cpu")
     if plan.toolkit:
         message = "CUDA is untested: the recipe's smoke test runs only on the CPU."

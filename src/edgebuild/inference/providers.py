@@ -10,7 +10,7 @@ from edgebuild.model.exports import Provider
 
 _Result = TypeVar("_Result")
 
-_NO_GPU_FIX = "Run `edgebuild smoke --provider cuda` on the device. In a container, add `--runtime nvidia`."
+SMOKE_ON_CUDA = "`edgebuild smoke --provider cuda`"
 
 
 class CudaFailedError(SmokeError):
@@ -26,7 +26,9 @@ def choose_provider(*, built_with_cuda: bool, gpu_present: bool, requested: Prov
             "Build one that has: `edgebuild build --cuda-home /usr/local/cuda`.",
         )
     if requested == "cuda" and not gpu_present:
-        raise SmokeError("cuda-no-gpu", "CUDA was asked for, but the CUDA driver shows no GPU here.", _NO_GPU_FIX)
+        raise SmokeError(
+            "cuda-no-gpu", "CUDA was asked for, but the CUDA driver shows no GPU here.", _on_a_gpu(SMOKE_ON_CUDA)
+        )
     if requested is None and gpu_present and not built_with_cuda:
         events.report(
             warning(
@@ -41,25 +43,36 @@ def choose_provider(*, built_with_cuda: bool, gpu_present: bool, requested: Prov
 
 
 def run_on_best_provider(
-    attempt: Callable[[Provider], _Result], *, built_with_cuda: bool, gpu_present: bool, requested: Provider | None
+    attempt: Callable[[Provider], _Result],
+    *,
+    built_with_cuda: bool,
+    gpu_present: bool,
+    requested: Provider | None,
+    retest: str = SMOKE_ON_CUDA,
 ) -> _Result:
     """Run `attempt`, which raises SmokeError on a wrong answer, on the best provider there is.
 
     After CudaFailedError an installation should stay; after any other SmokeError it should be undone.
+    `retest` names the command that runs this test again.
     """
     try:
         if choose_provider(built_with_cuda=built_with_cuda, gpu_present=gpu_present, requested=requested) == "cuda":
             return attempt("cuda")
     except SmokeError as cuda_failure:
-        raise _after_trying_the_cpu(attempt, cuda_failure) from cuda_failure
+        raise _after_trying_the_cpu(attempt, cuda_failure, retest) from cuda_failure
     result = attempt("cpu")
     if built_with_cuda:
         reason = "the CPU was asked for" if gpu_present else "there is no GPU here"
-        events.report(warning("cuda-unproven", f"CUDA is untested: the test ran on the CPU, as {reason}.", _NO_GPU_FIX))
+        message = f"CUDA is untested: the test ran on the CPU, as {reason}."
+        events.report(warning("cuda-unproven", message, _on_a_gpu(retest)))
     return result
 
 
-def _after_trying_the_cpu(attempt: Callable[[Provider], object], cuda_failure: SmokeError) -> SmokeError:
+def _on_a_gpu(command: str) -> str:
+    return f"Run {command} on the device. In a container, add `--runtime nvidia`."
+
+
+def _after_trying_the_cpu(attempt: Callable[[Provider], object], cuda_failure: SmokeError, retest: str) -> SmokeError:
     try:
         attempt("cpu")
     except SmokeError as cpu_failure:
@@ -67,6 +80,6 @@ def _after_trying_the_cpu(attempt: Callable[[Provider], object], cuda_failure: S
     verdict = error(
         "cuda-failed",
         "This installation gives the known answer on the CPU, but did not pass on CUDA.",
-        "Fix the cause above, then run `edgebuild smoke --provider cuda`. `edgebuild doctor` checks the CUDA setup.",
+        f"Fix the cause above, then run {retest}. `edgebuild doctor` checks the CUDA setup.",
     )
     return CudaFailedError.of([*cuda_failure.findings, verdict])
