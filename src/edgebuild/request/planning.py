@@ -2,6 +2,7 @@
 
 from edgebuild import events
 from edgebuild.options import BuildOptions
+from edgebuild.packages.environment import Environment
 from edgebuild.plan.plan import Plan
 from edgebuild.plan.planner import make_plan
 from edgebuild.plan.request import Request
@@ -13,13 +14,15 @@ from edgebuild.system.cache import Cache
 from edgebuild.targets.machines import Machines
 
 
-def plan_here(options: BuildOptions, cache: Cache) -> tuple[Plan, Machines]:
+def plan_here(options: BuildOptions, cache: Cache, *, installs: bool = False) -> tuple[Plan, Machines]:
     """A plan that can be carried out on this machine, new or saved."""
     if options.plan:
         plan, machines = replay(options.plan, options, cache)
         return publish(plan), machines
     machines = find_machines(options, cache)
     request = request_here(options, machines, cache, preview=False)
+    if installs and request.own_runtime is None:
+        Environment(machines.interpreter).require_open()  # before ONNX Runtime is downloaded for nothing
     request = consult_indexes(request, options, cache, preview=False)
     return decide(request), machines
 

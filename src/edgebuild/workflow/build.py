@@ -11,9 +11,10 @@ from edgebuild.system.cache import Cache
 
 
 def build(options: BuildOptions, cache: Cache) -> BuildResult:
-    if not (options.sysroot or options.no_install):
+    installs = not (options.sysroot or options.no_install)
+    if installs:
         recovered_interpreter(options.python)
-    plan, machines = plan_here(options, cache)
+    plan, machines = plan_here(options, cache, installs=installs)
     events.say(plan.headline)
     builder = PlanBuilder(plan, machines, options, cache)
 
