@@ -135,7 +135,7 @@ def test_no_password_is_printed(flags):
 def test_a_name_that_is_not_utf8_is_spelt_out_and_reads_back(tmp_path):
     cache = tmp_path / os.fsdecode(b"caf\xe9")
     env = {"EDGEBUILD_CACHE": cache}
-    edgebuild("doctor", env=env)
+    (cache / "logs").mkdir(parents=True)
     assert "caf\\udce9" in edgebuild(*SHOW_CACHE, env=env, json=False).stdout
     assert {Path(area["path"]).parent for area in edgebuild(*SHOW_CACHE, env=env).json["cache"]} == {cache}
 
