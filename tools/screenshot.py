@@ -12,7 +12,7 @@ from pathlib import Path
 from rich.console import Console
 from rich.text import Text
 
-COMMANDS = ("plan --target orin-jp5.1.1 --ort 1.16.3", "demo")
+COMMANDS = ("plan --target orin-jp5.1.1 --ort 1.16.3", "demo --ort-headers conda")
 WIDTH = 120
 
 _CURSOR_CONTROLS = re.compile(r"\x1b\[\?25[lh]|\r")
