@@ -1,5 +1,6 @@
 """Wheels that somebody else has built."""
 
+import functools
 from pathlib import Path
 
 import msgspec
@@ -46,5 +47,6 @@ class _Table(msgspec.Struct, forbid_unknown_fields=True):
     wheels: tuple[Published, ...]
 
 
+@functools.cache
 def published_wheels() -> tuple[Published, ...]:
     return documents.load(Path(__file__).with_name("published.toml"), _Table, "table of wheels").wheels
