@@ -3,12 +3,11 @@
 import itertools
 from collections.abc import Iterable, Iterator
 
-from edgebuild.plan.request import Request
 from edgebuild.plan.suggestions import suggest
 from edgebuild.recipe.format import Recipe, Release, Requirement
-from edgebuild.recipe.load import CANARY, GENAI, ONNXRUNTIME, load_dependencies, load_recipe
+from edgebuild.recipe.load import GENAI, ONNXRUNTIME, load_recipe
 from edgebuild.recipe.published import published_wheels
-from edgebuild.request.indexes import tabled_wheels
+from edgebuild.request.collect import plain_request
 from edgebuild.system.versions import tightest
 from edgebuild.targets import jetson
 from edgebuild.targets.named import named_target
@@ -56,17 +55,7 @@ def _jetpacks() -> Iterator[tuple[str, ...]]:
 
 
 def _packages_for(target: Target) -> str:
-    recipe = load_recipe(GENAI)
-    dependencies = load_dependencies(recipe)
-    request = Request(
-        target=target,
-        builder=target,
-        recipe=recipe,
-        dependencies=dependencies,
-        canary=load_recipe(CANARY),
-        wheels=tabled_wheels(dependencies),
-    )
-    suggestion = suggest(request)
+    suggestion = suggest(plain_request(load_recipe(GENAI), target))
     if suggestion is None:
         return "None: no compiler suits both nvcc and genai."
     if suggestion.remedies:

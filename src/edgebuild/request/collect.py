@@ -61,6 +61,19 @@ def request_on_device(options: BuildOptions, target: Target, cache: Cache) -> Re
     return with_own_runtime(request, options, cache, preview=True)
 
 
+def plain_request(recipe: Recipe, target: Target) -> Request:
+    """A native build of the recipe, with no flag given and nothing installed."""
+    dependencies = load_dependencies(recipe)
+    return Request(
+        target=target,
+        builder=target,
+        recipe=recipe,
+        dependencies=dependencies,
+        canary=load_recipe(CANARY),
+        wheels=tabled_wheels(dependencies),
+    )
+
+
 def needs_of_model(model: str | None, target: Target, cache: Cache, *, force: bool) -> tuple[Need, ...]:
     if not model:
         return ()
@@ -74,16 +87,11 @@ def needs_of_model(model: str | None, target: Target, cache: Cache, *, force: bo
 def _request(options: BuildOptions, target: Target, cache: Cache, *, preview: bool) -> Request:
     sms, defines = options.sms, _with_absolute_folders(options.defines)
     recipe = load_recipe(options.recipe or GENAI)
-    dependencies = load_dependencies(recipe)
-    return Request(
-        target=target,
-        builder=target,
-        recipe=recipe,
-        dependencies=dependencies,
-        canary=load_recipe(CANARY),
-        wheels=tabled_wheels(dependencies),
+    request = plain_request(recipe, target)
+    return dataclasses.replace(
+        request,
         checkout=find_checkout(recipe, options.ref, options.source, cache, download=not preview),
-        dependency_checkouts=_ort_checkout(dependencies, options.ort_ref, cache, preview=preview),
+        dependency_checkouts=_ort_checkout(request.dependencies, options.ort_ref, cache, preview=preview),
         model_kernels=options.ort_kernels == "model",
         cpu=options.cpu,
         sms=sms,

@@ -16,8 +16,8 @@ from edgebuild.plan.candidates import LocalWheel, Prebuilt
 from edgebuild.plan.offers import is_onnxruntime
 from edgebuild.plan.request import Request
 from edgebuild.recipe.format import Recipe
-from edgebuild.recipe.load import CANARY, GENAI, load_dependencies, load_recipe
-from edgebuild.request.collect import needs_of_model
+from edgebuild.recipe.load import GENAI, load_recipe
+from edgebuild.request.collect import needs_of_model, plain_request
 from edgebuild.request.indexes import tabled_wheels
 from edgebuild.request.wheels import faults_of, has_cuda, requirements_of
 from edgebuild.system.cache import Cache
@@ -30,12 +30,8 @@ from edgebuild.targets.target import Target, Toolkit
 def request_for_shipping(target: Target, given: Sequence[Wheel], options: ContentOptions, cache: Cache) -> Request:
     """A wheel that is given leaves no other choice for its package. Nor does a genai in dist/, which may be patched."""
     recipe = load_recipe(GENAI)
-    request = Request(
-        target=target,
-        builder=target,
-        recipe=recipe,
-        dependencies=load_dependencies(recipe),
-        canary=load_recipe(CANARY),
+    request = dataclasses.replace(
+        plain_request(recipe, target),
         may_compile=False,
         cpu=options.cpu,
         needs=needs_of_model(options.model, target, cache, force=options.force),
