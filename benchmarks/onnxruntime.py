@@ -72,8 +72,7 @@ def figures(objects: list[str], compiles: list[Compile], other_seconds: float) -
     for name in sorted(set(map(_portable, objects))):
         if name.endswith(".S.o") and name not in latest:
             continue  # ccache does not stand before the assembler, so these are in `other_seconds`
-        kind = next(kind for kind, pattern in CLASSES.items() if re.search(pattern, name))
-        by_class.setdefault(kind, []).append(latest[name])
+        by_class.setdefault(class_of(name), []).append(latest[name])
 
     rows = []
     total = other_seconds
@@ -84,6 +83,10 @@ def figures(objects: list[str], compiles: list[Compile], other_seconds: float) -
         rows.append(Figure("The same, peak memory of one file", max(entry.peak_mb for entry in entries), "MiB"))
     name, baseline = "ONNX Runtime for SM 87 and Phi-3, CPU time", "the plain build: about 380 min (estimated)"
     return [Figure(name, total / 60, "min", at_most=130, baseline=baseline), *rows]
+
+
+def class_of(name: str) -> str:
+    return next(kind for kind, pattern in CLASSES.items() if re.search(pattern, name))
 
 
 def _portable(name: str) -> str:

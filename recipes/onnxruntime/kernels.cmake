@@ -1,14 +1,12 @@
 # Leaves out CUDA kernels that the GPU or the model cannot use. Each step first checks that the release is laid out as
 # it expects, and otherwise leaves the kernels in.
+#
+# The plan sets these for `--ort-kernels model`:
+#   EDGEBUILD_ORT_HEAD_SIZES         the model's attention heads
+#   EDGEBUILD_ORT_PLAIN_FLASH        whether float16 kernels of exactly those sizes, without a soft cap, will do
+#   EDGEBUILD_ORT_WITHOUT_OPERATORS  the recipe's optional operators, if the model has none of them
 
-# Each group has its own sources, and operators that no graph optimizer ever puts into a model.
-set(EDGEBUILD_ORT_OPTIONAL_OPERATORS
-  "Q?MoE"
-  "BeamSearch|WhisperBeamSearch|GreedySearch|Sampling"
-  "DecoderMasked[A-Za-z]+"
-  "LongformerAttention|QOrdered[A-Za-z]+|QuantizeWithOrder|DequantizeWithOrder"
-  "SparseAttention"
-)
+# The sources of the optional operators.
 set(EDGEBUILD_ORT_OPTIONAL_SOURCES
   "/contrib_ops/cuda/(moe/|quantization/moe_)"
   "/contrib_ops/cuda/transformers/(beam_search|greedy_search|sampling|generation_)"
@@ -20,11 +18,22 @@ list(JOIN EDGEBUILD_ORT_OPTIONAL_SOURCES "|" EDGEBUILD_ORT_OPTIONAL_SOURCES)
 
 function(edgebuild_leave_out_kernels provider)
   edgebuild_leave_out_fmha_of_other_gpus(${provider})
+  # The two steps below set these to what they really did.
+  set(head_sizes "")
+  set(plain_flash OFF)
+  set(operators "")
+  set(on_cpu "")
   if(EDGEBUILD_ORT_HEAD_SIZES)
     edgebuild_leave_out_flash_attention(${provider})
   endif()
-  if(EDGEBUILD_ORT_WITHOUT_OPTIONAL_OPERATORS)
+  if(EDGEBUILD_ORT_WITHOUT_OPERATORS)
     edgebuild_leave_out_operators(${provider})
+  endif()
+  if(head_sizes OR operators)
+    foreach(list IN ITEMS head_sizes operators on_cpu)
+      list(JOIN ${list} "," ${list})
+    endforeach()
+    edgebuild_add_source_from_template(${provider} left_out.cc)
   endif()
 endfunction()
 
@@ -51,9 +60,7 @@ function(edgebuild_leave_out_fmha_of_other_gpus provider)
       string(APPEND stubs "EDGEBUILD_LEFT_OUT(${generation})\n")
     endif()
   endforeach()
-  file(READ "${CMAKE_CURRENT_FUNCTION_LIST_DIR}/fmha_stubs.cc.in" template)
-  string(CONFIGURE "${template}" text @ONLY)
-  edgebuild_add_generated_source(${provider} fmha_stubs.cc "${text}")
+  edgebuild_add_source_from_template(${provider} fmha_stubs.cc)
 endfunction()
 
 function(edgebuild_leave_out_flash_attention provider)
@@ -70,43 +77,59 @@ function(edgebuild_leave_out_flash_attention provider)
   endif()
   set(size_type "${CMAKE_MATCH_1}")
 
-  # Only head sizes with a kernel of their own are kept. The others use memory-efficient attention.
-  set(head_sizes "")
+  set(plain false)
+  set(types "(fp16|bf16)")
+  if(EDGEBUILD_ORT_PLAIN_FLASH)
+    set(plain true)
+    set(types fp16)
+  endif()
+  set(kernel_sizes "")
   set(kept "")
   foreach(size IN LISTS EDGEBUILD_ORT_HEAD_SIZES)
-    edgebuild_sources(${provider} "/flash_attention/flash_fwd_(split_)?hdim${size}_fp16_" files)
-    if(files)
-      string(APPEND head_sizes "${size}, ")
-      list(APPEND kept ${files})
-    endif()
+    math(EXPR kernel_size "(${size} + 31) / 32 * 32") # a head takes the next kernel that is large enough
+    edgebuild_sources(${provider} "/flash_attention/flash_fwd_(split_)?hdim${kernel_size}_${types}_" files)
+    list(APPEND kernel_sizes ${kernel_size})
+    list(APPEND kept ${files})
   endforeach()
+  list(REMOVE_DUPLICATES kept)
   edgebuild_sources(${provider} "/flash_attention/flash_fwd_" all)
   edgebuild_remove_sources(${provider} "${api}" ${all})
   set_property(TARGET ${provider} APPEND PROPERTY SOURCES ${kept})
-  # These cut the variants of each kernel to a third. flash_api.cc.in refuses the calls that would need the others.
-  set_property(SOURCE ${kept} APPEND PROPERTY COMPILE_DEFINITIONS
-    FLASHATTENTION_DISABLE_SOFTCAP FLASHATTENTION_DISABLE_UNEVEN_K)
-  set_property(GLOBAL PROPERTY EDGEBUILD_ORT_FLASH_IS_TRIMMED ON)
+  if(plain)
+    # These cut the variants of each kernel to a third. flash_api.cc.in refuses the calls that would need the others.
+    set_property(SOURCE ${kept} APPEND PROPERTY COMPILE_DEFINITIONS
+      FLASHATTENTION_DISABLE_SOFTCAP FLASHATTENTION_DISABLE_UNEVEN_K)
+  endif()
 
   set(softcap "false")
   if(api_text MATCHES "params\\.softcap")
     set(softcap "params.softcap > 0")
   endif()
-  file(READ "${CMAKE_CURRENT_FUNCTION_LIST_DIR}/flash_api.cc.in" template)
-  string(CONFIGURE "${template}" text @ONLY)
-  edgebuild_add_generated_source(${provider} flash_api.cc "${text}")
+  list(JOIN kernel_sizes ", " compiled_sizes)
+  edgebuild_add_source_from_template(${provider} flash_api.cc)
+  set(head_sizes "${kernel_sizes}" PARENT_SCOPE)
+  set(plain_flash ${EDGEBUILD_ORT_PLAIN_FLASH} PARENT_SCOPE)
 endfunction()
 
 # An operator with no CUDA kernel runs on the CPU if it can. If not, ORT refuses the model and names the operator.
 function(edgebuild_leave_out_operators provider)
   edgebuild_sources(${provider} "/cuda_contrib_kernels\\.cc$" table)
-  if(NOT table)
+  edgebuild_sources(onnxruntime_providers "/cpu_contrib_kernels\\.cc$" cpu_table)
+  if(NOT table OR NOT cpu_table)
     return()
   endif()
   file(READ "${table}" text)
-  list(JOIN EDGEBUILD_ORT_OPTIONAL_OPERATORS "|" operators)
-  string(REGEX REPLACE "BuildKernelCreateInfo<[^<>\n]*, (${operators})\\)>," "" text "${text}")
+  file(READ "${cpu_table}" cpu_text)
+  foreach(operator IN LISTS EDGEBUILD_ORT_WITHOUT_OPERATORS)
+    set(entry "BuildKernelCreateInfo<[^<>\n]*, ${operator}\\)>,")
+    string(REGEX REPLACE "${entry}" "" text "${text}")
+    if(cpu_text MATCHES "${entry}")
+      list(APPEND on_cpu ${operator})
+    endif()
+  endforeach()
   edgebuild_sources(${provider} "${EDGEBUILD_ORT_OPTIONAL_SOURCES}" optional)
   edgebuild_remove_sources(${provider} "${table}" ${optional})
   edgebuild_add_generated_source(${provider} cuda_contrib_kernels.cc "${text}")
+  set(operators "${EDGEBUILD_ORT_WITHOUT_OPERATORS}" PARENT_SCOPE)
+  set(on_cpu "${on_cpu}" PARENT_SCOPE)
 endfunction()

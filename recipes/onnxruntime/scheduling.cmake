@@ -3,29 +3,8 @@
 set(EDGEBUILD_ORT_HEAVY_SOURCES "/flash_attention/flash_fwd_|/cpu/math/element_wise_ops\\.cc$")
 set(EDGEBUILD_ORT_LONG_SOURCES "/cutlass_fmha/fmha_sm|/moe_gemm_kernels_|/cuda/math/binary_elementwise_ops_impl\\.cu$")
 
-# Peaks in MiB: of most files, of a flash-attention file with fewer variants, and of a whole one (reported).
-set(EDGEBUILD_ORT_USUAL_MB 1000)
-set(EDGEBUILD_ORT_TRIMMED_FLASH_MB 3000)
-set(EDGEBUILD_ORT_WHOLE_FLASH_MB 6000)
-
-# As many heavy files at once as leave the other jobs their share, and at least one.
-function(edgebuild_heavy_jobs result)
-  set(heavy_mb ${EDGEBUILD_ORT_WHOLE_FLASH_MB})
-  get_property(trimmed GLOBAL PROPERTY EDGEBUILD_ORT_FLASH_IS_TRIMMED)
-  if(trimmed OR NOT onnxruntime_USE_CUDA OR NOT onnxruntime_USE_FLASH_ATTENTION)
-    set(heavy_mb ${EDGEBUILD_ORT_TRIMMED_FLASH_MB})
-  endif()
-  math(EXPR spare_mb "${EDGEBUILD_MEMORY_MB} - ${EDGEBUILD_JOBS} * ${EDGEBUILD_ORT_USUAL_MB}")
-  math(EXPR jobs "${spare_mb} / (${heavy_mb} - ${EDGEBUILD_ORT_USUAL_MB})")
-  if(jobs LESS 1)
-    set(jobs 1)
-  endif()
-  set(${result} ${jobs} PARENT_SCOPE)
-endfunction()
-
 function(edgebuild_schedule_heavy_files)
-  edgebuild_heavy_jobs(heavy_jobs)
-  set_property(GLOBAL APPEND PROPERTY JOB_POOLS edgebuild_heavy=${heavy_jobs})
+  set_property(GLOBAL APPEND PROPERTY JOB_POOLS edgebuild_heavy=${EDGEBUILD_HEAVY_JOBS})
   set(first "")
   foreach(target IN ITEMS onnxruntime_providers_cuda onnxruntime_providers)
     if(NOT TARGET ${target})

@@ -22,3 +22,10 @@ function(edgebuild_add_generated_source target name text)
   file(REMOVE "${path}.new")
   set_property(TARGET ${target} APPEND PROPERTY SOURCES "${path}")
 endfunction()
+
+# Adds the source `name`, from `name.in` beside this file and the caller's variables.
+function(edgebuild_add_source_from_template target name)
+  file(READ "${CMAKE_CURRENT_FUNCTION_LIST_DIR}/${name}.in" template)
+  string(CONFIGURE "${template}" text @ONLY)
+  edgebuild_add_generated_source(${target} ${name} "${text}")
+endfunction()

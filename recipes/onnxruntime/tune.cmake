@@ -3,26 +3,27 @@
 
 set(EDGEBUILD_ORT_GENERATED "${CMAKE_BINARY_DIR}/edgebuild")
 
-foreach(part IN ITEMS sources protoc kernels optimization unity scheduling)
+foreach(part IN ITEMS sources dependencies kernels optimization unity scheduling)
   include("${CMAKE_CURRENT_LIST_DIR}/${part}.cmake")
 endforeach()
 
 function(edgebuild_tune_onnxruntime)
-  if(TARGET onnxruntime_providers_cuda)
-    # Without this a missing kernel would link, and fail only when a device loads the provider.
-    target_link_options(onnxruntime_providers_cuda PRIVATE "LINKER:--no-undefined")
-  endif()
   # After a failure edgebuild turns this off, and every source is compiled as upstream wrote it.
   if(EDGEBUILD_UNITY)
     if(TARGET onnxruntime_providers_cuda)
       edgebuild_leave_out_kernels(onnxruntime_providers_cuda)
+      # Without this a missing kernel would link, and fail only when a device loads the provider.
+      target_link_options(onnxruntime_providers_cuda PRIVATE "LINKER:--no-undefined")
     endif()
+    edgebuild_leave_out_schema_parser()
     edgebuild_make_unity_builds()
   endif()
   edgebuild_lower_optimization()
   edgebuild_schedule_heavy_files()
 endfunction()
 
-edgebuild_use_ready_protoc()
+if(EDGEBUILD_UNITY)
+  edgebuild_use_ready_protoc()
+endif()
 # ORT's targets exist only once its CMakeLists.txt has run to its end.
 cmake_language(DEFER CALL edgebuild_tune_onnxruntime)

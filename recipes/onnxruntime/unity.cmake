@@ -1,7 +1,8 @@
 # Unity builds: several sources compiled as one, so that the headers they share are compiled once.
 #
 # CMake's own UNITY_BUILD joins neighbours blindly, and needs a list of the files that clash in each release. Here two
-# files that define the same name never share a batch, and a file's macros end with it.
+# files that define the same name never share a batch, and a file's macros end with it. A batch that fails all the same
+# is named in EDGEBUILD_FAILED_BATCHES at the next try, and its files are compiled one by one.
 
 # Sources above this size gain little, and are mostly tables or arrays of bytes.
 set(EDGEBUILD_UNITY_MAX_BYTES 150000)
@@ -9,6 +10,8 @@ set(EDGEBUILD_UNITY_MAX_BYTES 150000)
 # What reading a file does not show. A table of kernels must not come before the kernels that it names.
 set(EDGEBUILD_UNITY_ALONE
   "_(contrib|nhwc)_kernels\\.cc$"
+  "/onnx/defs/schema\\.cc$"
+  "/core/graph/model\\.cc$"
   "/provider_bridge_(ort|provider)\\.cc$"
 )
 
@@ -65,7 +68,7 @@ function(edgebuild_unity_build target)
       list(FILTER members_${batch} EXCLUDE REGEX "${pattern}")
     endforeach()
     list(LENGTH members_${batch} size)
-    if(size GREATER 1)
+    if(size GREATER 1 AND NOT name IN_LIST EDGEBUILD_FAILED_BATCHES)
       edgebuild_write_batch(${target} "${name}" "${arg_FIRST_HEADER}" ${members_${batch}})
     endif()
   endforeach()

@@ -19,10 +19,9 @@ _INDEX = "Take any planned wheel, genai too, from this package index if it has o
 _JOBS = "Compilers at a time. Default: what cores and free memory allow."
 _ORT_HEADERS = "ONNX Runtime's headers: a folder, github or conda."
 _ORT_INDEX = "Take ONNX Runtime from this package index: an address, or jetson."
-_ORT_KERNELS = (
-    "When ONNX Runtime is compiled: all (the default), or model for only the CUDA kernels that Phi-3 can use."
-)
+_ORT_KERNELS = "Which CUDA kernels of ONNX Runtime to compile: model (the default for genai), or all."
 _ORT_REF = "Compile this release, tag or commit of ONNX Runtime, in place of any other."
+_ORT_SOURCE = "Compile your own checkout of ONNX Runtime, which stays unchanged."
 
 
 def flag(description: str, default: Any = dataclasses.MISSING, *, configurable: bool = True) -> Any:
@@ -52,6 +51,7 @@ def clash(name: str, other: str) -> InputError:
 
 def _check_ort_build(options: "WheelOptions | SetupOptions") -> None:
     require_alone(options, "ort_ref", ("ort", "ort_index"))
+    require_alone(options, "ort_source", ("ort", "ort_index"))
     if options.ort_kernels not in (None, "all", "model"):
         raise option_values.invalid_value("--ort-kernels", str(options.ort_kernels), "all or model")
 
@@ -89,6 +89,7 @@ class WheelOptions(Options):
     new_ort: bool = flag("Replace the installed ONNX Runtime with one that is downloaded or compiled.", False)
     ort_index: str | None = flag(_ORT_INDEX, None)
     ort_ref: str | None = flag(_ORT_REF, None)
+    ort_source: Path | None = flag(_ORT_SOURCE, None)
     ort_kernels: str | None = flag(_ORT_KERNELS, None)
     ort_headers: str | None = flag(_ORT_HEADERS, None)
     model: str | None = flag("A model that must run: it decides the versions, and is the last test.", None)
@@ -184,6 +185,7 @@ class SetupOptions(Options):
     new_ort: bool = flag("Replace the environment's ONNX Runtime with one that is downloaded or compiled.", False)
     ort_index: str | None = flag(_ORT_INDEX, None)
     ort_ref: str | None = flag(_ORT_REF, None)
+    ort_source: Path | None = flag(_ORT_SOURCE, None)
     ort_kernels: str | None = flag(_ORT_KERNELS, None)
     ort_headers: str | None = flag(_ORT_HEADERS, None)
     jobs: int | None = flag(_JOBS, None)
@@ -194,7 +196,7 @@ class SetupOptions(Options):
         require_alone(self, "no_model", ("model",))
         require_alone(self, "bundle", ("target", "model", "no_model", "cpu", "cuda_home", "cuda_arch"))
         require_alone(self, "bundle", ("ref", "source", "index", "ort", "new_ort", "ort_index"))
-        require_alone(self, "bundle", ("ort_ref", "ort_kernels"))
+        require_alone(self, "bundle", ("ort_ref", "ort_source", "ort_kernels"))
         _check_ort_build(self)
 
     @property

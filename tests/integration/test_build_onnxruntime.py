@@ -5,6 +5,7 @@ import shutil
 import zipfile
 from pathlib import Path
 
+from edgebuild.builder.record import load_record
 from edgebuild.options import BuildOptions
 from edgebuild.plan.planner import make_plan
 from edgebuild.recipe.load import ONNXRUNTIME, load_recipe
@@ -29,13 +30,15 @@ def published_recipe(github, folder):
     with zipfile.ZipFile(ort_wheel(VERSION)) as real:
         real.extractall(project, [name for name in real.namelist() if "/libonnxruntime." in name])
     upstream.write_files(project, {"VERSION_NUMBER": VERSION, "onnxruntime/__init__.py": ""})
+    # Indented, so that reading the files does not show that they clash.
+    upstream.write_files(project, {f"common/{name}.cc": "namespace {\n  int same;\n}\n" for name in "ab"})
     eigen = upstream.write_files(folder / "eigen", {"Eigen/Core": ""})
     recipe = load_recipe(ONNXRUNTIME)
     [replaced] = [entry.replace["eigen"] for entry in recipe.settings_for(VERSION, cuda=False) if entry.replace]
     text = (shipped("recipes") / f"{ONNXRUNTIME}.toml").read_text()
     text = text.replace(recipe.find_release(VERSION).commit, github.publish(recipe.repository, project))
     text = text.replace(replaced.commit, github.publish(replaced.repository, eigen))
-    (folder / "recipe.toml").write_text(text.partition('[[releases]]\nversion = "1.23.2"')[0])
+    (folder / "recipe.toml").write_text(text.partition('[[releases]]\nversion = "1.21.0"')[0])
     return load_recipe(str(folder / "recipe.toml"))
 
 
@@ -58,3 +61,5 @@ def test_with_no_published_wheel_both_are_compiled_and_smoke_tested(github, tmp_
     assert built == [("onnxruntime", VERSION), ("onnxruntime-genai", "0.9.0")]
     assert run.stderr.count("Running the canary") == 2
     assert run.json["results"][0]["text"] == "mostly red"
+    assert "onnxruntime_common_unity_0.cc" in run.finding("unity-failed")["message"]
+    assert load_record(Path(run.json["wheels"][0]["record"])).unity  # the other measures stay

@@ -1,7 +1,6 @@
 """What the flags for compiling ONNX Runtime plan, with the shipped recipe."""
 
-import dataclasses
-
+import onnx
 import pytest
 from msgspec.structs import replace
 
@@ -9,8 +8,14 @@ from edgebuild.errors import InputError, RefusalError
 from edgebuild.options import BuildOptions, SetupOptions
 from edgebuild.plan.planner import make_plan
 from edgebuild.request.collect import request_on_device
+from edgebuild.request.machines import find_machines
 from edgebuild.system.cache import Cache
 from edgebuild.targets.named import named_target
+from tests.support import binaries
+from tests.support.cli import edgebuild
+from tests.support.model_faults import attention, in_decoder
+from tests.support.models import tiny_model, tiny_text_model
+from tests.support.parts import python
 from tests.support.specs import spec_of
 
 
@@ -35,9 +40,8 @@ def test_only_1_24_4_needs_a_newer_python_than_that_of_jetpack_6():
 
 def test_ort_ref_replaces_the_installed_release_and_decides_genai():
     target = replace(named_target("orin-jp6.2"), packages={"onnxruntime-gpu": "1.23.0"})
-    specs, warnings = planned(target, ort_ref="v1.21.0")
+    specs, _ = planned(target, ort_ref="v1.21.0")
     assert (specs["onnxruntime"].version, specs["onnxruntime-genai"].version) == ("1.21.0", "0.9.0")
-    assert "1.21.0" in warnings["release-experimental"]
 
 
 def test_ort_ref_is_compiled_even_where_a_wheel_is_published():
@@ -53,6 +57,7 @@ def test_ort_ref_is_compiled_even_where_a_wheel_is_published():
     [
         ({"ort_kernels": "phi"}, "all or model"),
         ({"ort_ref": "1.21.0", "ort": "ort.whl"}, "--ort-ref and --ort"),
+        ({"ort_source": ".", "ort": "ort.whl"}, "--ort-source and --ort"),
         ({"ort_ref": "1.21.0", "ort_index": "jetson"}, "--ort-ref and --ort-index"),
     ],
 )
@@ -62,41 +67,94 @@ def test_flags_that_make_no_sense_are_refused(options, flags, said):
     assert said in caught.value.findings[0].message + caught.value.findings[0].fix
 
 
-def test_a_release_that_was_run_beats_a_newer_one_and_an_experimental_one_is_never_chosen():
-    def chosen(**changes):
-        usual = request()
-        [recipe] = usual.dependencies
-        releases = [replace(each, **changes) if each.version == "1.21.0" else each for each in recipe.releases]
-        changed = dataclasses.replace(usual, dependencies=(replace(recipe, releases=tuple(releases)),), wheels=())
-        return make_plan(changed)[0].onnxruntime
+def rows(plan, subject):
+    return [row for row in plan.decisions if row.subject.strip() == subject]
 
-    assert chosen(evidence="run", experimental=False) == "1.21.0"
-    assert chosen(evidence="read", experimental=False) == "1.23.2"
-    assert chosen(evidence="run", experimental=True) == "1.23.2"
+
+def test_a_stock_jetpack_6_compiles_the_release_that_was_run_with_four_jobs():
+    plan, warnings = make_plan(request())
+    [choice] = rows(plan, "onnxruntime")
+    assert (choice.value, choice.evidence, plan.genai) == ("1.21.0", "run", "0.9.0")
+    assert plan.jobs["onnxruntime"] >= 4
+    assert "memory-low" not in [finding.code for finding in warnings]
+
+
+def test_ort_source_is_compiled_in_place_of_the_installed_release(tmp_path):
+    (tmp_path / "ort/tools/ci_build").mkdir(parents=True)
+    (tmp_path / "ort/tools/ci_build/build.py").touch()
+    (tmp_path / "ort/VERSION_NUMBER").write_text("1.23.2\n")
+    target = replace(named_target("orin-jp6.2"), packages={"onnxruntime-gpu": "1.23.0"})
+    specs, _ = planned(target, ort_source="ort")
+    assert (specs["onnxruntime"].version, specs["onnxruntime"].source.folder) == ("1.23.2", str(tmp_path / "ort"))
+
+
+def test_the_wait_is_an_estimate_for_the_targets_cores_beside_the_faster_choices():
+    def wait(**flags):
+        plan, warnings = make_plan(request(**flags))
+        [warning] = [finding for finding in warnings if finding.code == "ort-recipe-unproven"]
+        row = rows(plan, "time")[0]
+        assert (row.evidence, row.value in warning.message, "estimate" in warning.message) == ("inferred", True, True)
+        assert all(choice in warning.fix for choice in ("--ort FILE", "--index URL", "cross --target orin-jp6.2"))
+        number, unit = row.value.split()[1:]
+        return int(number) * {"min": 1, "h": 60}[unit]
+
+    assert wait(jobs=1) > wait() > wait(jobs=6) == wait(jobs=60)
+    assert wait(ort_kernels="all") > 3 * wait()
 
 
 def test_the_plan_says_which_kernels_are_left_out():
-    plan, warnings = make_plan(request(ort_ref="1.21.0", ort_kernels="model"))
+    plan, warnings = make_plan(request())
     ort, genai = plan.products
-    assert ort.defines["EDGEBUILD_ORT_HEAD_SIZES"] == "64;96"
-    assert [row.reason for row in plan.decisions if row.subject.strip() == "left out"] == list(ort.left_out)
-    assert "mixture of experts" in " ".join(ort.left_out)
+    assert (ort.defines["EDGEBUILD_ORT_HEAD_SIZES"], ort.defines["EDGEBUILD_ORT_PLAIN_FLASH"]) == ("64;96", "ON")
+    assert [row.reason for row in rows(plan, "left out")] == list(ort.left_out)
+    assert "mixture of experts" in ort.left_out
     assert not genai.left_out
     assert "flag-unused" not in [finding.code for finding in warnings]
 
 
-@pytest.mark.parametrize("kernels", [None, "all"])
-def test_otherwise_every_kernel_is_built(kernels):
-    ort = planned(ort_ref="1.21.0", ort_kernels=kernels)[0]["onnxruntime"]
+@pytest.mark.parametrize("flags", [{"ort_kernels": "all"}, {"recipe": "onnxruntime"}])
+def test_every_kernel_is_built_if_asked_for_and_for_onnxruntime_alone(flags):
+    ort = planned(**flags)[0]["onnxruntime"]
     assert not ort.left_out
-    assert "EDGEBUILD_ORT_HEAD_SIZES" not in ort.defines
+    assert not [name for name in ort.defines if name.startswith("EDGEBUILD_ORT_")]
 
 
-@pytest.mark.parametrize(("target", "why"), [("orin-jp6.2", "leaves nothing out"), ("orin-jp7.2", "is not compiled")])
-def test_ort_kernels_says_when_it_has_no_effect(target, why):
-    specs, warnings = planned(target, ort_kernels="model")
-    assert not any(spec.left_out or spec.cmake_include for spec in specs.values() if spec.name == "onnxruntime")
-    assert why in warnings["flag-unused"]
+def test_the_kernels_follow_the_model(tmp_path):
+    assert planned(model="phi-3-mini")[0]["onnxruntime"].defines["EDGEBUILD_ORT_HEAD_SIZES"] == "96"
+    model = tiny_text_model(tmp_path / "model")
+    experts = onnx.helper.make_node("MoE", ["x", "x", "x", "", "x"], ["y"], domain="com.microsoft")
+    in_decoder(lambda decoder: decoder.graph.node.append(experts))(model)
+    ort = planned(model=str(model))[0]["onnxruntime"]
+    assert (ort.defines["EDGEBUILD_ORT_HEAD_SIZES"], ort.defines["EDGEBUILD_ORT_PLAIN_FLASH"]) == ("16", "OFF")
+    assert ort.left_out == ("flash attention, but for heads of 16",)
+
+
+def test_check_knows_what_a_wheel_lacks(tmp_path):
+    comment = "edgebuild-kernels head_sizes=64,96 plain_flash=ON operators=MoE on_cpu="
+    (tmp_path / "ort").mkdir()
+    binaries.c_library(tmp_path / "ort", "libonnxruntime.so.1.21.0")
+    binaries.c_library(tmp_path / "ort", "libonnxruntime_providers_cuda.so", f'asm(".ident \\"{comment}\\"");')
+    model = tiny_model(tmp_path / "model")
+    check = ("check", "--model", model, "--target", "orin-jp6.2", "--ort", "ort")
+    assert edgebuild(*check).finding("model-kernel-left-out")["severity"] == "warning"
+
+    window = onnx.helper.make_attribute("local_window_size", 2047)
+    in_decoder(lambda decoder: attention(decoder).attribute.append(window))(model)
+    assert "sliding window" in edgebuild(*check, expect=3).finding("model-kernel-left-out")["message"]
+
+
+def test_ort_kernels_says_when_it_has_no_effect():
+    assert "is not compiled" in planned("orin-jp7.2", ort_kernels="model")[1]["flag-unused"]
+    assert "leaves nothing out" in planned(recipe="onnxruntime", cpu=True, ort_kernels="model")[1]["flag-unused"]
+
+
+@pytest.mark.parametrize("variable", ["CUDNN_HOME", "CUDNN_PATH", "CONDA_PREFIX"])
+def test_cudnn_is_found_outside_the_system(variable, tmp_path, monkeypatch):
+    (tmp_path / "cudnn/include").mkdir(parents=True)
+    (tmp_path / "cudnn/include/cudnn_version.h").write_text("#define CUDNN_MAJOR 9\n#define CUDNN_MINOR 77\n")
+    monkeypatch.setenv(variable, str(tmp_path / "cudnn"))
+    machines = find_machines(BuildOptions(python=str(python())), Cache.default())
+    assert (machines.cudnn_home, machines.builder.cudnn) == (str(tmp_path / "cudnn"), "9.77")
 
 
 def test_each_definition_reaches_its_own_build(tmp_path):

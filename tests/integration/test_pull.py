@@ -103,7 +103,7 @@ class TestChoice:
         run = edgebuild("check", "--model", OLD_VISION, "--target", "orin-jp5.1.1", "--ort", "1.16.3", expect=3)
         assert run.codes == ["model-not-pulled", "model-operator"]
         needs, _ = model_needs(OLD_VISION, load_target("orin-jp5.1.1"), Cache.default())
-        assert ("genai", "<0.5") in [(need.package, need.versions) for need in needs]
+        assert ("genai", "<0.5") in [(need.package, need.versions) for need in needs.versions]
         assert hub.downloads(WEIGHTS) == []
 
 

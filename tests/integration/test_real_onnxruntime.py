@@ -1,4 +1,4 @@
-"""The shipped recipe configures ONNX Runtime's real source with CUDA. The whole build is a benchmark."""
+"""The shipped recipe on ONNX Runtime's real source, with CUDA. The whole build is a benchmark."""
 
 import re
 from pathlib import Path
@@ -6,10 +6,14 @@ from pathlib import Path
 import ninja
 import pytest
 
+from benchmarks.onnxruntime import CLASSES, class_of
+from edgebuild.binary.elf import read_elf
 from edgebuild.builder.engine import Engine
+from edgebuild.builder.farm.farm import opened_farm
 from edgebuild.builder.inputs import Dependencies, Inputs
 from edgebuild.builder.invocation import Resources
 from edgebuild.options import BuildOptions
+from edgebuild.ort.left_out import left_out_of
 from edgebuild.packages.wheelhouse import Wheelhouse
 from edgebuild.request.planning import plan_here
 from edgebuild.system.cache import Cache
@@ -17,25 +21,38 @@ from tests.support import ort_source
 from tests.support.parts import call, python
 
 NINJA = Path(ninja.BIN_DIR, "ninja")
+# The quickest of each class, and the files that edgebuild writes itself.
+SAMPLES = (
+    *("flash_fwd_hdim64_fp16_sm80.cu", "fmha_sm80.cu", "split_impl.cu", "cuda_tuning_context.cc", "murmur_hash3.cc"),
+    *("onnxruntime_pybind_quant.cc", "city.cc", "onnxruntime_common_unity_0.cc"),
+    *("flash_api.cc", "fmha_stubs.cc", "left_out.cc"),
+)
 
 
-@pytest.fixture
-def configured():
-    """CMake's folder for five jobs in 6 GiB. cuDNN is in the toolkit, and not in /usr."""
-    cache = Cache.default()
-    plan, machines = plan_here(BuildOptions(python=str(python()), **ort_source.build_flags()), cache)
-    [spec] = plan.products
-    engine = Engine(machines.interpreter, Wheelhouse.of(machines.builder, cache), cache)
-    staged = engine._stage(Inputs.of(spec, Dependencies(), cache), Resources(jobs=5, memory_mb=6144), "onnxruntime")
-    staged.attempts.configure()
-    return staged.workspace.cmake_folder
+@pytest.fixture(scope="module")
+def configured(tmp_path_factory):
+    """The invocation of a build for five jobs in 6 GiB. cuDNN is in the toolkit, and not in /usr."""
+    cache = Cache(tmp_path_factory.mktemp("cache"))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("CCACHE_DIR", str(ort_source.COMPILER_CACHE))
+        plan, machines = plan_here(BuildOptions(python=str(python()), **ort_source.build_flags()), cache)
+        [spec] = plan.products
+        engine = Engine(machines.interpreter, Wheelhouse.of(machines.builder, cache), cache)
+        with opened_farm(spec.toolchain, machines.builder.ccache, None, (), 5, cache) as farm:
+            resources = Resources(jobs=5, memory_mb=6144, launchers=farm.launchers)
+            staged = engine._stage(Inputs.of(spec, Dependencies(), cache), resources, "onnxruntime")
+            staged.attempts.configure()
+            yield staged.attempts._invocation()
+
+
+def objects_of(folder):
+    return [name for name in call(NINJA, "-C", folder, "-t", "inputs", "all").split() if name.endswith(".o")]
 
 
 def test_the_real_source_is_configured_with_every_measure(configured):
-    objects = [name for name in call(NINJA, "-C", configured, "-t", "inputs", "all").split() if name.endswith(".o")]
-    batched = re.findall(
-        r'#include "(.*\.c[cu])"', "".join(map(Path.read_text, configured.glob("edgebuild/*_unity_*")))
-    )
+    folder = configured.workspace.cmake_folder
+    objects = objects_of(folder)
+    batched = re.findall(r'#include "(.*\.c[cu])"', "".join(map(Path.read_text, folder.glob("edgebuild/*_unity_*"))))
     alone = [name.removesuffix(".o") for name in objects]
 
     def compiled(pattern):
@@ -46,20 +63,34 @@ def test_the_real_source_is_configured_with_every_measure(configured):
         f"flash_fwd_{kind}hdim{size}_fp16_sm80.cu" for kind in ("", "split_") for size in (64, 96)
     ]
     assert compiled("/fmha_sm") == ["fmha_sm80.cu"]
-    assert compiled(r"/moe/|protoc\.dir|flatc\.dir") == []
+    assert compiled(r"/moe/|protoc\.dir|flatc\.dir|idl_parser") == []
     assert compiled("/cuda/.*/(matmul_nbits|group_query_attention|conv).cc") == [
         *("conv.cc", "group_query_attention.cc", "matmul_nbits.cc")
     ]
     assert len(batched) == len(set(batched))
 
-    registered = re.findall(
-        r"BuildKernelCreateInfo<.*, (\w+)\)>", (configured / "edgebuild/cuda_contrib_kernels.cc").read_text()
-    )
+    table = (folder / "edgebuild/cuda_contrib_kernels.cc").read_text()
+    registered = re.findall(r"BuildKernelCreateInfo<.*, (\w+)\)>", table)
     assert {"GroupQueryAttention", "MatMulNBits"} <= set(registered)
     assert not {"MoE", "QMoE", "BeamSearch"} & set(registered)
 
-    assert "pool edgebuild_heavy\n  depth = 1\n" in (configured / "CMakeFiles/rules.ninja").read_text()
-    assert (configured / "build.ninja").read_text().count("pool = edgebuild_heavy") == 5
-    link = call(NINJA, "-C", configured, "-t", "commands", "-s", "libonnxruntime_providers_cuda.so")
+    assert "pool edgebuild_heavy\n  depth = 1\n" in (folder / "CMakeFiles/rules.ninja").read_text()
+    link = call(NINJA, "-C", folder, "-t", "commands", "-s", "libonnxruntime_providers_cuda.so")
     assert "--no-undefined" in link
     assert str(ort_source.cuda_home().resolve()) in re.search(r"\S*libcudnn\.so", link)[0]
+
+
+def test_a_file_of_each_class_compiles(configured):
+    folder = configured.workspace.cmake_folder
+    samples = {Path(name).stem: name for name in objects_of(folder) if Path(name).stem in SAMPLES}
+    assert sorted(samples) == sorted(SAMPLES)
+    assert set(map(class_of, samples.values())) == set(CLASSES)
+
+    result = configured.run([str(NINJA), "-C", str(folder), "-j2", *samples.values()])
+
+    assert result.ok, result.stdout[-3000:]
+    assert [str(code) for code in read_elf(folder / samples["flash_fwd_hdim64_fp16_sm80.cu"]).gpu_code] == ["sm_87"]
+    left_out = left_out_of(read_elf(folder / samples["left_out.cc"]).comments)
+    assert (left_out.head_sizes, left_out.plain_flash) == ((64, 96), True)
+    assert "BeamSearch" in left_out.on_cpu
+    assert "MoE" in set(left_out.operators).difference(left_out.on_cpu)

@@ -8,11 +8,12 @@ import shutil
 import zipfile
 from pathlib import Path
 
-from tests.support.parts import call, kept, need, wheel
-from tests.support.roots import debian_source
+from tests.support.parts import STORE, call, kept, need, wheel
+from tests.support.roots import arm64_root, changeable_copy, debian_source
 
 VERSION = "1.21.0"
 CUDA_VERSION = "12.6"
+COMPILER_CACHE = STORE / "ort-benchmark/ccache"
 
 # By the name that ORT's CMake gives a dependency: Debian's source package. Trixie's Eigen is too old for ORT.
 _DEBIAN_SOURCES = {
@@ -37,19 +38,25 @@ _PATCHES = {
 }
 _NVCC_PACKAGES = ("cuda-nvcc-tools", "cuda-nvvm-tools", "cuda-nvvm-impl", "cuda-crt-tools")
 _CUDA_TARGET_PACKAGES = ("nvcc-dev", "crt-dev", "cudart", "cudart-dev", "cudart-static", "cccl", "driver-dev")
+_CUDART_WHEEL = "nvidia-cuda-runtime-cu12==12.6.77"
+_CUDNN_WHEEL = "nvidia-cudnn-cu12==9.3.0.75"
 _CUDA_WHEELS = (
     "nvidia-cublas-cu12==12.6.4.1",
     "nvidia-cufft-cu12==11.3.0.4",
     "nvidia-curand-cu12==10.3.7.77",
     "nvidia-cusparse-cu12==12.5.4.2",
     "nvidia-cuda-nvrtc-cu12==12.6.85",
-    "nvidia-cudnn-cu12==9.3.0.75",
 )
 
 
 def source():
-    """The release's own tree, unchanged."""
-    return kept(f"ort-source-{VERSION}", lambda folder: _unpack("onnxruntime", folder))
+    """The release's own tree. Debian leaves out its three sample models, so they come from PyPI's wheel."""
+
+    def make(folder):
+        _unpack("onnxruntime", folder)
+        _extract(f"onnxruntime=={VERSION}", "onnxruntime/datasets/", folder / "onnxruntime/python/datasets", ".onnx")
+
+    return kept(f"ort-source-{VERSION}", make)
 
 
 def dependency_defines():
@@ -76,7 +83,7 @@ def cuda_home():
     def make(folder):
         packages = [*_NVCC_PACKAGES, *(f"cuda-{name}_linux-64" for name in _CUDA_TARGET_PACKAGES)]
         _conda(folder, [f"{name}={CUDA_VERSION}" for name in packages])
-        _add_cuda_libraries(folder / "targets/x86_64-linux")
+        _add_libraries(folder / "targets/x86_64-linux", [*_CUDA_WHEELS, _CUDNN_WHEEL])
         shutil.rmtree(folder / "conda-meta")
         (folder / "include").symlink_to("targets/x86_64-linux/include")
         (folder / "lib64").symlink_to("targets/x86_64-linux/lib")
@@ -90,9 +97,44 @@ def cuda_home():
     return kept(f"cuda-{CUDA_VERSION}", make)
 
 
-def _add_cuda_libraries(target):
-    for requirement in _CUDA_WHEELS:
-        with zipfile.ZipFile(wheel(requirement)) as archive:
+def cuda_root():
+    """An arm64 root with the same CUDA and cuDNN, laid out as JetPack 6 has them. It has no nvcc of its own.
+
+    No registry has the two static libraries for aarch64. One leads to the shared runtime, and the other is empty.
+    """
+
+    def make(folder):
+        root = changeable_copy(arm64_root(), folder / "root")
+        home = root / f"usr/local/cuda-{CUDA_VERSION}"
+        target = home / "targets/aarch64-linux"
+        # The headers are the same for every architecture.
+        shutil.copytree(cuda_home() / "include", target / "include", ignore=shutil.ignore_patterns("cudnn*"))
+        _add_libraries(target, [_CUDART_WHEEL, *_CUDA_WHEELS], arch="aarch64")
+        (target / "lib/libcudart_static.a").write_text("INPUT(-lcudart)\n")
+        (target / "lib/libcudadevrt.a").write_text("!<arch>\n")
+        (home / "include").symlink_to("targets/aarch64-linux/include")
+        (home / "lib64").symlink_to("targets/aarch64-linux/lib")
+        home.with_name("cuda").symlink_to(f"/usr/local/{home.name}")
+        _add_libraries(folder / "cudnn", [_CUDNN_WHEEL], arch="aarch64")
+        _install_cudnn(folder / "cudnn", root)
+        shutil.rmtree(folder / "cudnn")
+
+    return kept(f"root-cuda-{CUDA_VERSION}", make) / "root"
+
+
+def _install_cudnn(unpacked, root):
+    """NVIDIA's packages give each header a version in its name, and lead to it through an absolute link."""
+    for library in (unpacked / "lib").iterdir():
+        library.rename(root / "usr/lib/aarch64-linux-gnu" / library.name)
+    for header in (unpacked / "include").glob("*_v9.h"):
+        place = f"/usr/include/aarch64-linux-gnu/{header.name}"
+        header.rename(root / place.lstrip("/"))
+        (root / "usr/include" / header.name.replace("_v9", "")).symlink_to(place)
+
+
+def _add_libraries(target, requirements, arch=None):
+    for requirement in requirements:
+        with zipfile.ZipFile(wheel(requirement, arch=arch)) as archive:
             for member in archive.infolist():
                 parts = Path(member.filename).parts  # nvidia/<library>/<include or lib>/<file>
                 if parts[0] == "nvidia" and len(parts) == 4 and not member.filename.endswith(".py"):
@@ -136,10 +178,10 @@ def _add_wheels(folder):
     _write_header_library(folder / "pybind11_project", "pybind11_headers", alias="pybind11::pybind11")
 
 
-def _extract(requirement, prefix, folder):
+def _extract(requirement, prefix, folder, suffix=""):
     with zipfile.ZipFile(wheel(requirement)) as archive:
         for member in archive.infolist():
-            if member.filename.startswith(prefix) and not member.is_dir():
+            if member.filename.startswith(prefix) and member.filename.endswith(suffix) and not member.is_dir():
                 member.filename = member.filename.removeprefix(prefix)
                 archive.extract(member, folder)
 

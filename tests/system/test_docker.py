@@ -205,8 +205,8 @@ def test_a_stack_that_cannot_work_is_refused_even_without_docker(tmp_path):
     def refusal(*flags, expect=3):
         return edgebuild("cross", "--target", "orin-jp6.2", *flags, env={"PATH": tmp_path}, expect=expect)
 
-    assert "--emulate" in refusal().finding("cannot-cross-compile")["fix"]
-    assert refusal("--emulate").codes[-1] == "engine-missing"
+    assert "--emulate" in refusal("--recipe", "llama-cpp-python").finding("cannot-cross-compile")["fix"]
+    assert refusal().codes[-1] == "engine-missing"
     x86 = wheel(f"onnxruntime=={ORT}", version="3.11", arch="x86_64")
     assert "ort-architecture" in refusal("--cpu", "--ort", x86).codes
     assert refusal("--ort", "1.23.0", expect=2).codes == ["ort-not-found"]

@@ -175,7 +175,7 @@ def test_other_bad_input_is_refused_before_compiling(tmp_path):
     assert codes("--sysroot", "nowhere", expect=2) == ["root-invalid"]
     with_root = ("--sysroot", arm64_root())
     assert "ort-architecture" in codes(*with_root, "--ort", wheel(f"onnxruntime=={ORT}", version="3.11", arch="x86_64"))
-    assert "cannot-cross-compile" in codes(*with_root, "--recipe", "onnxruntime")
+    assert "cannot-cross-compile" in codes(*with_root, "--recipe", "llama-cpp-python")
     assert "python-not-on-target" in codes(*with_root, "--target", "orin-jp6.2")
     (tmp_path / "bin").mkdir()
     for name in ("gcc", "g++"):

@@ -40,11 +40,16 @@ def plan(tmp_path, **options):
     return plan_in_images(CrossOptions(**options), Cache(tmp_path), is_native=False)
 
 
-def test_onnxruntime_is_compiled_only_under_emulation(tmp_path):
-    with pytest.raises(RefusalError, match="cannot be cross-compiled"):
-        plan(tmp_path, target="orin-jp6.2")
-    made = plan(tmp_path, target="orin-jp6.2", emulate=True)
+@pytest.mark.parametrize("emulate", [False, True])
+def test_one_command_makes_both_wheels(emulate, tmp_path):
+    made = plan(tmp_path, target="orin-jp6.2", emulate=emulate)
     assert [spec.short_name for spec in made.products] == ["onnxruntime", "genai"]
+    assert any("under qemu" in decision.reason for decision in made.decisions) is emulate
+
+
+def test_a_recipe_that_does_not_say_so_is_compiled_only_under_emulation(tmp_path):
+    with pytest.raises(RefusalError, match="cannot be cross-compiled"):
+        plan(tmp_path, target="orin-jp6.2", recipe="llama-cpp-python")
 
 
 def test_a_device_without_compilers_gets_those_of_its_jetpacks_image(tmp_path):

@@ -49,7 +49,7 @@ def test_reads_what_the_onnx_library_reads(model, name):
 
 def test_shapes_and_external_data(model):
     graph = read_graph(model / "decoder.onnx")
-    assert graph.inputs["past_key_values.0.key"] == Port((None, 2, None, 16), 4)
+    assert graph.inputs["past_key_values.0.key"] == Port((None, 2, None, 16), onnx.TensorProto.FLOAT)
     assert graph.data_files == {"decoder.onnx.data": (model / "decoder.onnx.data").stat().st_size}
 
 

@@ -139,7 +139,7 @@ class TestMemory:
 )
 def test_the_planner_learns_a_catalogue_models_needs_offline(cache, name, expected):
     needs, _ = model_needs(name, load_target("orin-jp6.2"), cache)
-    assert {need.package: need.versions for need in needs} == expected
+    assert {need.package: need.versions for need in needs.versions} == expected
 
 
 @pytest.mark.parametrize("name", ["decoder.onnx.data", "genai_config.json", ".seal"])

@@ -12,13 +12,14 @@ from packaging.version import Version
 from edgebuild.errors import RefusalError
 from edgebuild.model.needs import Need
 from edgebuild.ort.runtime import CUDA_PROVIDER, Runtime
-from edgebuild.plan.jobs import choose_jobs
+from edgebuild.plan.jobs import choose_jobs, heavy_jobs
 from edgebuild.plan.plan import Plan
 from edgebuild.plan.planner import make_plan
 from edgebuild.plan.specs import checkout_of
 from edgebuild.targets.named import named_target, named_targets, packaged_gcc, packaged_toolkit
 from edgebuild.targets.target import Target
 from tests.support.planning import request_for, setup_request_for, shipped_data
+from tests.support.specs import spec_of
 
 GENAI = shipped_data()["recipe"]
 # From each release on: the oldest ORT, Python and CUDA. Written out here, so that the recipe is checked too.
@@ -145,7 +146,6 @@ def test_onnxruntime_is_published_else_from_an_accepted_index_else_compiled():
     plan, warnings = make_plan(request_for("orin-jp6.2"))
     assert ([spec.short_name for spec in plan.products], plan.downloads) == (["onnxruntime", "genai"], ())
     assert {finding.code for finding in warnings} == {"ort-recipe-unproven", "ort-index-available"}
-    assert plan.jobs["onnxruntime"] < plan.jobs["onnxruntime-genai"]
 
 
 def test_the_jetson_index_gives_its_wheel_for_numpy_2_and_pins_numpy_for_the_older_one():
@@ -204,7 +204,14 @@ def test_the_canary_has_the_demands_of_the_long_build():
 
 @pytest.mark.parametrize(("cores", "free", "jobs"), [(12, 60000, 12), (6, 4000, 3), (6, 100, 1), (None, None, 1)])
 def test_jobs_are_the_least_that_cores_and_memory_allow(cores, free, jobs):
-    assert choose_jobs(Target(name="box", cores=cores, free_memory_mb=free), 1300) == jobs
+    assert choose_jobs(Target(name="box", cores=cores, free_memory_mb=free), spec_of("onnxruntime-genai")) == jobs
+
+
+@pytest.mark.parametrize(("free", "jobs", "heavy"), [(2500, 1, 1), (6120, 4, 1), (14000, 8, 3), (60000, 8, 26)])
+def test_heavy_files_run_as_many_at_once_as_leave_the_other_jobs_their_share(free, jobs, heavy):
+    spec = replace(spec_of("onnxruntime"), memory_per_job_mb=1000, heavy_job_mb=3000)
+    assert choose_jobs(Target(name="box", cores=8, free_memory_mb=free), spec) == jobs
+    assert heavy_jobs(spec, jobs, free) == heavy
 
 
 @st.composite
@@ -259,7 +266,7 @@ def check_constraints(request, plan):
         assert tools.nvcc_gcc.major <= NEWEST_GCC[tools.toolkit.version]
         assert tools.sms == (target.sm,)
         assert target.sm != 110 or tools.toolkit.version >= "13"
-        assert jobs == 1 or (jobs <= target.cores and jobs * spec.memory_per_job_mb <= target.free_memory_mb)
+        assert jobs == 1 or (jobs <= target.cores and spec.peak_memory_mb(jobs) <= target.free_memory_mb)
 
 
 @settings(max_examples=150)

@@ -33,6 +33,7 @@ class Elf:
     versions_needed: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # by the library that must have them
     defined_versions: tuple[str, ...] = ()
     fatbins: tuple[frozenset[GpuCode], ...] = ()  # one for each CUDA source file
+    comments: tuple[str, ...] = ()  # what the compilers and `.ident` left
 
     @property
     def gpu_code(self) -> tuple[GpuCode, ...]:
@@ -83,6 +84,7 @@ class _Reader:
     def read(self) -> Elf:
         machine = str(self._header.e_machine)
         paths = self._strings("DT_RUNPATH") or self._strings("DT_RPATH")
+        sections = self._sections()
         return Elf(
             arch=_ARCHES.get(machine, machine.removeprefix("EM_").lower()),
             soname=next(iter(self._strings("DT_SONAME")), None),
@@ -90,7 +92,8 @@ class _Reader:
             runpath=tuple(":".join(paths).split(":")) if paths else (),
             versions_needed=self._versions_needed(),
             defined_versions=self._defined_versions(),
-            fatbins=tuple(self._fatbins()),
+            fatbins=tuple(self._fatbins(sections)),
+            comments=self._comments(sections),
         )
 
     def _segments_of(self, kind: str) -> list[Any]:
@@ -126,17 +129,24 @@ class _Reader:
                 names.append(self._string(name))
         return tuple(names)
 
-    def _fatbins(self) -> Iterator[frozenset[GpuCode]]:
+    def _sections(self) -> dict[bytes, Any]:
         sections = list(self._table(self._structs.Elf_Shdr, self._header.e_shoff, self._header.e_shnum))
         if self._header.e_shstrndx >= len(sections):
-            return
+            return {}
         names = sections[self._header.e_shstrndx].sh_offset
-        by_name = {}
-        for section in sections:
-            name = self._bytes(names + section.sh_name, 32).partition(b"\0")[0]
-            if name in fatbin.SECTIONS:
-                by_name[name] = section
-        for section in by_name.values():
+        return {self._bytes(names + section.sh_name, 32).partition(b"\0")[0]: section for section in sections}
+
+    def _comments(self, sections: dict[bytes, Any]) -> tuple[str, ...]:
+        section = sections.get(b".comment")
+        if section is None:
+            return ()
+        text = self._bytes(section.sh_offset, min(section.sh_size, _LONGEST_STRING)).decode(errors="replace")
+        return tuple(filter(None, text.split("\0")))
+
+    def _fatbins(self, sections: dict[bytes, Any]) -> Iterator[frozenset[GpuCode]]:
+        for name, section in sections.items():
+            if name not in fatbin.SECTIONS:
+                continue
             if section.sh_type == "SHT_NOBITS":  # a file of debugging symbols keeps only the header
                 continue
             if section.sh_offset + section.sh_size > self._size:

@@ -17,7 +17,7 @@ from edgebuild.diagnose.log import diagnose_log
 from edgebuild.errors import CompileError, DownloadError, EdgebuildError, file_system_finding
 from edgebuild.findings import Finding, error, forced, warning
 from edgebuild.system.cache import Cache
-from edgebuild.system.files import free_bytes, remove
+from edgebuild.system.files import free_bytes, remove, write_atomically
 from edgebuild.system.process import Result
 
 _FULL_BELOW_BYTES = 2**20
@@ -25,7 +25,8 @@ _DAMAGE = re.compile(
     r"file truncated|file too short|file format not recognized|[Mm]alformed archive|bad ELF|invalid string offset"
     r"|ninja: error: (build\.ninja|.*rules\.ninja|loading)|Parse error in cache file|CMakeFiles/[^ ]*\.cmake:\d+"
 )
-_TUNING_MAY_CAUSE = re.compile(r"^FAILED: .*(/Unity/|\.dir/edgebuild/|cmake_pch|\.so\b)", re.MULTILINE)
+_TUNING_MAY_CAUSE = re.compile(r"^FAILED: .*(/Unity/|\.dir/(__/)*edgebuild/|cmake_pch|\.so\b)", re.MULTILINE)
+_FAILED_BATCH = re.compile(r"^FAILED: .*/edgebuild/(\w+_unity_\d+\.\w+)\.o\b", re.MULTILINE)
 _FETCHING = re.compile(r"FetchContent|-populate|_deps/\S+-src")
 # Offline, CMake only warns of a download that is missing. The build may not need it, so it goes on.
 _NOT_FETCHED = re.compile(r"directory\s+for\s+dependency\s+(\S+)\s+to\s+already\s+be\s+populated")
@@ -47,6 +48,7 @@ class Attempts:
         self._log = log
         self._resumed = resumed
         self._plain_marker = workspace.root / "without-unity"
+        self._batch_marker = workspace.root / "failed-batches"
         self._defines: dict[str, str] = {}
         self._not_fetched: list[str] = []
         self._tries = 0
@@ -59,6 +61,10 @@ class Attempts:
     def unity(self) -> bool:
         spec = self._workspace.spec
         return bool(spec.unity or spec.cmake_include) and not self._plain_marker.exists()
+
+    @property
+    def _failed_batches(self) -> list[str]:
+        return self._batch_marker.read_text().split() if self._batch_marker.exists() else []
 
     def make_wheel(self) -> Path:
         self.configure()
@@ -74,8 +80,9 @@ class Attempts:
 
     def configure(self) -> None:
         with events.step(f"Configuring {self._workspace.spec.title}"):
+            tuning = write_tuning(self._workspace, unity=self.unity, failed_batches=self._failed_batches)
             self._defines = {
-                self._backend.tuning_variable: str(write_tuning(self._workspace, unity=self.unity)),
+                self._backend.tuning_variable: str(tuning),
                 "FETCHCONTENT_FULLY_DISCONNECTED": "ON" if self._cache.offline else "OFF",
                 **dependencies.supply(self._workspace, self._cache),
             }
@@ -88,9 +95,13 @@ class Attempts:
                 return
             failure = self._configure_failure(result)
             self._workspace.forget_cmake_settings()
-            if not self._resumed:
+            tuning_failed = self.unity and f"CMake Error at {tuning.parent / 'cmake'}/" in result.stdout
+            if not (self._resumed or tuning_failed):
                 raise failure
-        self._start_afresh()
+        if tuning_failed:
+            self._go_on_plain()
+        else:
+            self._start_afresh()
 
     def _invocation(self) -> Invocation:
         return Invocation(self._workspace, self._resources, self._log, self._defines)
@@ -116,16 +127,28 @@ class Attempts:
             raise DownloadError.of([_dependency_missing(self._not_fetched), *self._failure(causes).findings])
         elif self._resumed and _DAMAGE.search(result.stdout):
             self._start_afresh()
+        elif batches := sorted(set(_FAILED_BATCH.findall(result.stdout)).difference(self._failed_batches)):
+            self._go_on_without(batches)
         elif self.unity and _TUNING_MAY_CAUSE.search(result.stdout):
-            self._next_log()
-            self._plain_marker.touch()
-            events.report(warning("unity-failed", "The unity build did not compile. Going on with the plain build."))
-            self.configure()
+            self._go_on_plain()
         elif "Configuring incomplete" in result.stdout:
             self._workspace.forget_cmake_settings()
             raise self._configure_failure(result)
         else:
             raise self._failure(causes)
+
+    def _go_on_without(self, batches: list[str]) -> None:
+        self._next_log()
+        write_atomically(self._batch_marker, "\n".join([*self._failed_batches, *batches]))
+        headline = "A batch of the unity build did not compile. Going on with its files one by one."
+        events.report(warning("unity-failed", "\n".join([headline, *batches])))
+        self.configure()
+
+    def _go_on_plain(self) -> None:
+        self._next_log()
+        self._plain_marker.touch()
+        events.report(warning("unity-failed", "The unity build did not compile. Going on with the plain build."))
+        self.configure()
 
     def _start_afresh(self) -> None:
         events.say("The build folder of an earlier run is unusable. Starting afresh.")

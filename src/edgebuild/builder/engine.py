@@ -7,6 +7,8 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
+from msgspec import structs
+
 from edgebuild import __version__, events
 from edgebuild.binary.wheel import read_wheel
 from edgebuild.builder import source
@@ -107,12 +109,15 @@ class Engine:
 
     def _record(self, wheel: Path, inputs: Inputs, staged: _Staged, *, seconds: float) -> Record:
         own_tools = {name: importlib.metadata.version(name) for name in ("cmake", "ninja")}
+        spec = inputs.spec
+        if not staged.attempts.unity:
+            spec = structs.replace(spec, left_out=())  # the plain build has every kernel
         return Record(
             edgebuild=__version__,
             key=inputs.result_name,
             wheel=wheel.name,
             sha256=sha256_of(wheel),
-            spec=inputs.spec,
+            spec=spec,
             runtime=inputs.dependencies.runtime,
             headers=inputs.dependencies.header_hashes(),
             dependencies=inputs.dependencies.wheel_hashes(self.cache),

@@ -40,7 +40,7 @@ def install_and_test(builder: PlanBuilder, obtained: Obtained) -> SmokeResult | 
     """An installation that fails its smoke test on the CPU too is undone."""
     plan, machines, cache = builder.plan, builder.machines, builder.cache
     with opened(machines.interpreter) as environment:
-        loader = loader_wheels(machines.builder, plan.toolkit, environment.versions(), cache)
+        loader = loader_wheels(machines.builder, plan.toolkit, machines.cudnn_home, environment.versions(), cache)
         change = add_wheels(environment, [*obtained.wheels, *loader], plan.pins, builder.wheelhouse)
         try:
             return smoke_test_plan(plan, machines.interpreter, cache)

@@ -14,6 +14,7 @@ from edgebuild import events
 from edgebuild.builder.git import mirror_settings
 from edgebuild.builder.launchers import Launchers
 from edgebuild.builder.workspace import Workspace
+from edgebuild.plan.jobs import heavy_jobs
 from edgebuild.recipe.format import PLACEHOLDER
 from edgebuild.system import process
 
@@ -91,7 +92,7 @@ class Invocation:
             "cmake": str(Path(cmake.CMAKE_BIN_DIR, "cmake")),
             "ctest": str(Path(cmake.CMAKE_BIN_DIR, "ctest")),
             "jobs": str(self.resources.jobs),
-            "memory_mb": str(self.resources.memory_mb),
+            "heavy_jobs": str(heavy_jobs(workspace.spec, self.resources.jobs, self.resources.memory_mb)),
             "cc": tools.gcc.cc,
             "cxx": tools.gcc.cxx,
             "cuda_host_cxx": tools.nvcc_gcc.cxx if tools.nvcc_gcc else "",

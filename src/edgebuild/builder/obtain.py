@@ -137,7 +137,7 @@ class PlanBuilder:
     def _inputs(self, spec: BuildSpec, wheels: Sequence[Wheel]) -> Inputs:
         """`wheels` are those that have been obtained so far."""
         canary = self.plan.canary_of(spec)
-        ort = self._ort_input(spec, wheels) if canary or spec.uses_ort_home else None
+        ort = self._ort_input(spec, wheels) if canary or spec.uses("ort_home") else None
         return Inputs.of(spec, Dependencies(ort, self._dependency_wheels(spec, wheels)), self.cache)
 
     def _dependency_wheels(self, spec: BuildSpec, wheels: Sequence[Wheel]) -> tuple[Wheel, ...]:
@@ -190,7 +190,7 @@ class PlanBuilder:
             self._require_disk(spec)
         source.obtain(spec.source, self.wheelhouse)  # a download that fails should not wait for the canary
         jobs = self.plan.jobs[spec.name]
-        memory_mb = usable_memory_mb(builder) or jobs * spec.memory_per_job_mb
+        memory_mb = usable_memory_mb(builder) or spec.peak_memory_mb(jobs)
         with opened_farm(
             spec.toolchain, builder.ccache, options.remote_cache, options.helpers, jobs, self.cache
         ) as farm:

@@ -10,10 +10,9 @@ import msgspec
 from edgebuild.binary.wheel import Wheel
 from edgebuild.errors import InputError
 from edgebuild.ort.runtime import Runtime
-from edgebuild.plan.spec import BuildSpec, migrate_spec
+from edgebuild.plan.spec import BuildSpec, Toolchain, migrate_spec
 from edgebuild.system import documents
 from edgebuild.system.files import flush_to_disk, replacing, sha256_of
-from edgebuild.targets.target import Toolkit
 
 FORMAT = 2
 
@@ -50,12 +49,12 @@ def record_of(wheel: Wheel) -> Record | None:
         return None
 
 
-def toolkit_that_built(wheels: Sequence[Wheel]) -> Toolkit | None:
-    """The CUDA toolkit that their records name, if this machine has it."""
+def tools_that_built(wheels: Sequence[Wheel]) -> Toolchain | None:
+    """The native CUDA toolchain that their records name, if this machine has its toolkit."""
     for record in filter(None, map(record_of, wheels)):
-        toolkit = record.spec.toolchain.toolkit
-        if toolkit and not record.spec.toolchain.defines and Path(toolkit.home).is_dir():
-            return toolkit
+        tools = record.spec.toolchain
+        if tools.toolkit and not tools.defines and Path(tools.toolkit.home).is_dir():
+            return tools
     return None
 
 

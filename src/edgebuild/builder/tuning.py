@@ -1,5 +1,6 @@
 """CMake code that speeds a project up from outside, with no change to its source."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from edgebuild.builder.workspace import Workspace
@@ -22,14 +23,16 @@ def cmake_string(text: str) -> str:
     return f"[{equals}[{text}]{equals}]"
 
 
-def write_tuning(workspace: Workspace, *, unity: bool) -> Path:
+def write_tuning(workspace: Workspace, *, unity: bool, failed_batches: Sequence[str] = ()) -> Path:
     """A file for the project to include. Without `unity`, it asks for the plain build."""
     spec = workspace.spec
     lines = []
     if include := cmake_include_of(spec):
         copy = workspace.root / "cmake" / include.name
         trees.copy_tree(include.parent, copy.parent)
-        lines += [f"set(EDGEBUILD_UNITY {'ON' if unity else 'OFF'})", f"include({cmake_string(str(copy))})"]
+        lines.append(f"set(EDGEBUILD_UNITY {'ON' if unity else 'OFF'})")
+        lines.append(f"set(EDGEBUILD_FAILED_BATCHES {cmake_string(';'.join(failed_batches))})")
+        lines.append(f"include({cmake_string(str(copy))})")
     lines.append("function(edgebuild_tune)")
     if unity and spec.unity:
         lines += _unity(spec.unity)

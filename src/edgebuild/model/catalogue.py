@@ -7,7 +7,7 @@ import msgspec
 
 from edgebuild.model.exports import Export, Provider, export_for, export_need
 from edgebuild.model.memory import Footprint
-from edgebuild.model.needs import Need
+from edgebuild.model.needs import KernelUse, Need
 from edgebuild.model.survey import Survey
 from edgebuild.system import documents
 
@@ -28,6 +28,7 @@ class Entry(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     vocab_size: int
     kv_values_per_token: int  # 2 x layers x KV heads x head size
     layers: int
+    head_size: int
     needs: tuple[Need, ...] = msgspec.field(name="need")
     variants: tuple[Variant, ...] = msgspec.field(name="variant")
 
@@ -54,7 +55,8 @@ class Entry(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         needs = list(self.needs)
         if variant.export and len(exports) == 1:
             needs.append(export_need(variant.export))
-        return Survey(needs=needs, footprint=footprint)
+        kernels = KernelUse(head_size=self.head_size, vision=footprint.vision)
+        return Survey(needs=needs, footprint=footprint, kernels=kernels)
 
 
 class _Catalogue(msgspec.Struct, forbid_unknown_fields=True):

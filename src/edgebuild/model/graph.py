@@ -9,6 +9,8 @@ from edgebuild.errors import InputError
 from edgebuild.model.protobuf import MalformedError, Reader, Span, Value, integer
 
 DEPTH_LIMIT = 32
+BFLOAT16 = 16
+_ATTENTION_OPTIONS = ("softcap", "local_window_size")
 _ELEMENT_BYTES = {1: 4, 2: 1, 3: 1, 10: 2, 16: 2, 17: 1, 18: 1, 19: 1, 20: 1}  # by TensorProto.DataType
 
 
@@ -30,7 +32,11 @@ class Port(NamedTuple):
     """An input or output. None stands for a size that is symbolic or unknown."""
 
     shape: tuple[int | None, ...]
-    element_bytes: int | None
+    element_type: int  # a TensorProto.DataType
+
+    @property
+    def element_bytes(self) -> int | None:
+        return _ELEMENT_BYTES.get(self.element_type)
 
 
 @dataclass
@@ -42,6 +48,7 @@ class Graph:
     outputs: dict[str, Port] = field(default_factory=dict)
     readers: defaultdict[str, set[str]] = field(default_factory=lambda: defaultdict(set))  # value to operators
     data_files: dict[str, int] = field(default_factory=dict)  # each with the size that it must at least have
+    attention_options: set[str] = field(default_factory=set)  # those that some node switches on
     file_bytes: int = 0
 
 
@@ -115,14 +122,18 @@ class _GraphReader:
             self.result.readers[self.reader.text(name)].add(use.kind)
 
     def _attribute(self, message: Value, depth: int) -> str:
-        name = ""
+        name, is_positive = "", False
         for number, value in self.reader.fields(message):
             if number == 1:
                 name = self.reader.text(value)
+            elif number in (2, 3):  # f, i
+                is_positive = 0 < integer(value) < 2**31
             elif number in (5, 10):  # t, tensors
                 self._tensor(value)
             elif number in (6, 11):  # g, graphs
                 self._graph(value, depth + 1)
+        if is_positive and name in _ATTENTION_OPTIONS:
+            self.result.attention_options.add(name)
         return name
 
     def _tensor(self, message: Value) -> str:
@@ -150,7 +161,7 @@ class _GraphReader:
             for dimension in self.reader.all(tensor[2], 1):
                 size = integer(self._fields(dimension).get(1, 0))
                 shape.append(size if size > 0 else None)
-        return Port(tuple(shape), _ELEMENT_BYTES.get(integer(tensor.get(1, 0))))
+        return Port(tuple(shape), integer(tensor.get(1, 0)))
 
     def _fields(self, message: Value | None) -> dict[int, Value]:
         """Those of a message whose fields do not repeat."""

@@ -20,6 +20,7 @@ from edgebuild.model.config import (
 from edgebuild.model.demands import demands_of, ort_needs
 from edgebuild.model.exports import export_need
 from edgebuild.model.graph import Graph, Port, read_graph
+from edgebuild.model.kernels import kernel_use
 from edgebuild.model.memory import Footprint
 from edgebuild.model.needs import Need
 from edgebuild.model.repairs import Repair
@@ -61,6 +62,7 @@ class _Inspection:
         if "decoder" in graphs:
             self._shared_buffer(config, graphs["decoder"])
         survey.footprint = _footprint(config, graphs.get("decoder"), self.weight_files)
+        survey.kernels = kernel_use(config, graphs.values())
         return survey
 
     def _settings(self, config: Config) -> None:

@@ -13,7 +13,7 @@ from edgebuild.model import store
 from edgebuild.model.exports import Provider
 from edgebuild.model.inspection import inspect_folder
 from edgebuild.model.memory import memory_findings
-from edgebuild.model.needs import Need
+from edgebuild.model.needs import ModelNeeds
 from edgebuild.model.source import HubModel, local_folder
 from edgebuild.model.survey import Survey
 from edgebuild.system.cache import Cache
@@ -45,8 +45,8 @@ class PulledModel(msgspec.Struct, frozen=True, kw_only=True):
         )
 
 
-def model_needs(model: str, target: Target, cache: Cache) -> tuple[tuple[Need, ...], list[Finding]]:
-    """The versions that a model needs, and the findings that hold for every version. No weights are downloaded."""
+def model_needs(model: str, target: Target, cache: Cache) -> tuple[ModelNeeds, list[Finding]]:
+    """What a model needs, and the findings that hold for every version. No weights are downloaded."""
     if folder := local_folder(model):
         survey = inspect_folder(folder)
     else:
@@ -57,7 +57,7 @@ def model_needs(model: str, target: Target, cache: Cache) -> tuple[tuple[Need, .
     findings = survey.findings()
     if survey.footprint:
         findings += memory_findings(survey.footprint, target)
-    return tuple(survey.needs), findings
+    return ModelNeeds(tuple(survey.needs), survey.kernels), findings
 
 
 def survey_hub_model(model: str, target: Target, cache: Cache, *, genai: str | None) -> SurveyedModel:

@@ -30,7 +30,7 @@ class Reader:
         self._fields_left = FIELD_LIMIT
 
     def fields(self, message: Value) -> Iterator[tuple[int, Value]]:
-        """The number and value of each field, but for fixed-width ones. Nothing inside a Span is read."""
+        """The number and value of each field, but for 64-bit ones. A float is its bits. No Span is read."""
         position, end = _span(message)
         while position < end:
             self._fields_left -= 1
@@ -51,6 +51,8 @@ class Reader:
                 raise MalformedError(f"The field before byte {start} runs past the end; the file may be cut short.")
             if kind == _VARINT:
                 yield number, value
+            elif kind == _FIXED32:
+                yield number, int.from_bytes(header[used : used + size], "little")
             elif kind == _SIZED:
                 yield number, Span(start, position)
 

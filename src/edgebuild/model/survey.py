@@ -10,7 +10,7 @@ from edgebuild.findings import Finding, error, warning
 from edgebuild.model.config import CONFIG_NAME, CORRECT, Document
 from edgebuild.model.demands import Demand, beyond_all_releases, unmet_by
 from edgebuild.model.memory import Footprint
-from edgebuild.model.needs import Need
+from edgebuild.model.needs import PHI_3_KERNELS, KernelUse, Need
 from edgebuild.model.repairs import FIX, Repair
 from edgebuild.ort.operators import Operators
 from edgebuild.system.versions import satisfies, tightest
@@ -37,6 +37,7 @@ class Survey:
     demands: list[Demand] = field(default_factory=list)  # empty when the graphs were not read
     repairs: list[Repair] = field(default_factory=list)
     footprint: Footprint | None = None
+    kernels: KernelUse = PHI_3_KERNELS
     config: Document = field(default_factory=dict)
     unknown_settings: list[str] = field(default_factory=list)
 

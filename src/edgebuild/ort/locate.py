@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from edgebuild.binary.wheel import read_wheel
 from edgebuild.errors import InputError
+from edgebuild.ort.left_out import left_out_of
 from edgebuild.ort.runtime import CUDA_PROVIDER, LIBRARY, Runtime
 from edgebuild.ort.unpack import LIBRARIES, is_zip, unpack
 from edgebuild.system.cache import Cache, stamp
@@ -119,8 +120,13 @@ def _read_libraries(folder: Path) -> Runtime:
         if version := _LIBRARY_VERSION.search(" ".join([*core.defined_versions, cores[0].name])):
             runtime = replace(runtime, version=version[1], library_version=version[1])
     if (folder / CUDA_PROVIDER).is_file():
-        needed = read_elf(folder / CUDA_PROVIDER).needed
-        runtime = replace(runtime, cuda=_major_of("cudart|cublas|cublasLt", needed), cudnn=_major_of("cudnn", needed))
+        provider = read_elf(folder / CUDA_PROVIDER)
+        runtime = replace(
+            runtime,
+            cuda=_major_of("cudart|cublas|cublasLt", provider.needed),
+            cudnn=_major_of("cudnn", provider.needed),
+            left_out=left_out_of(provider.comments),
+        )
     return runtime
 
 

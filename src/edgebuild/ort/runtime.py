@@ -4,6 +4,7 @@ from typing import Literal
 
 import msgspec
 
+from edgebuild.ort.left_out import LeftOut
 from edgebuild.system.versions import release_numbers
 
 CUDA_PROVIDER = "libonnxruntime_providers_cuda.so"
@@ -23,6 +24,7 @@ class Runtime(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
     arch: str | None = None
     cuda: int | None = None  # the major version that its CUDA provider needs
     cudnn: int | None = None
+    left_out: LeftOut | None = None
 
     @property
     def is_wheel(self) -> bool:

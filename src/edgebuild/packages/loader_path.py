@@ -17,7 +17,7 @@ from edgebuild.system.files import replacing
 from edgebuild.system.resources import guest_script
 from edgebuild.system.versions import major
 from edgebuild.targets import jetson
-from edgebuild.targets.target import Target, Toolkit
+from edgebuild.targets.target import SYSTEM_CUDNN_HOME, Target, Toolkit
 
 _NAME = "edgebuild_loader_path"
 _INFO = f"{_NAME}-1.dist-info"
@@ -40,18 +40,18 @@ def loader_folders_here(target: Target, toolkit: Toolkit) -> list[str]:
     """For this machine, whose loader can be asked. LD_LIBRARY_PATH does not count: the next shell may lack it."""
     if jetson.is_cuda_upgrade(target, toolkit.version):
         return _with_own_driver(toolkit)
-    soname = f"libcudart.so.{major(toolkit.version)}"
-    for folder in (Path(toolkit.home, "lib64"), Path(toolkit.home, "lib")):
-        if (folder / soname).exists():
-            return [] if _registered(soname) == (folder / soname).resolve() else [str(folder)]
-    return []
+    return _unregistered(toolkit.home, f"libcudart.so.{major(toolkit.version)}")
 
 
-def loader_wheels(target: Target, toolkit: Toolkit | None, installed: Mapping[str, str], cache: Cache) -> list[Wheel]:
-    """What an environment here needs so that the toolkit that built a wheel also runs it."""
+def loader_wheels(
+    target: Target, toolkit: Toolkit | None, cudnn_home: str, installed: Mapping[str, str], cache: Cache
+) -> list[Wheel]:
+    """What an environment here needs so that the toolkit and cuDNN that built a wheel also run it."""
     if toolkit is None:
         return []
     folders = loader_folders_here(target, toolkit)
+    if cudnn_home != SYSTEM_CUDNN_HOME:
+        folders += [folder for folder in _unregistered(cudnn_home, "libcudnn.so.[0-9]") if folder not in folders]
     # The one of an earlier build would go on putting its own toolkit first.
     if folders or canonicalize_name(_NAME) in installed:
         return [loader_wheel(folders, cache)]
@@ -77,6 +77,14 @@ def loader_wheel(folders: Sequence[str], cache: Cache) -> Wheel:
 def _with_own_driver(toolkit: Toolkit) -> list[str]:
     """A toolkit that is newer than JetPack's needs the driver library in its `compat` folder too."""
     return [f"{toolkit.home}/compat", f"{toolkit.home}/lib64"]
+
+
+def _unregistered(home: str, soname_pattern: str) -> list[str]:
+    """The folder of a library in `home`, unless the loader finds that very file by itself."""
+    for folder in (Path(home, "lib64"), Path(home, "lib")):
+        for library in folder.glob(soname_pattern):
+            return [] if _registered(library.name) == library.resolve() else [str(folder)]
+    return []
 
 
 def _registered(soname: str) -> Path | None:

@@ -10,6 +10,7 @@ from edgebuild.plan.plan import Decision, Plan
 from edgebuild.plan.request import Request
 from edgebuild.plan.selection import Selection
 from edgebuild.plan.spec import BuildSpec
+from edgebuild.plan.wait import estimate_wait
 from edgebuild.recipe.format import Evidence
 from edgebuild.system.files import human_size
 from edgebuild.system.versions import major
@@ -56,7 +57,9 @@ def _choice(request: Request, selection: Selection, candidate: Candidate) -> Dec
 
 def _why_compiled(request: Request, selection: Selection, build: SourceBuild) -> str:
     if build.recipe.name in request.dependency_checkouts:
-        return "--ort-ref"
+        return "--ort-source" if build.checkout.source.folder else "--ort-ref"
+    if build is not selection.main and build.checkout.release.evidence == "run":
+        return "no published wheel suits, so the newest release that was really built is compiled"
     if build is not selection.main:
         return "no published wheel suits, so it is compiled"
     if request.checkout:
@@ -96,8 +99,9 @@ def _compiling(request: Request, plan: Plan, build: SourceBuild, spec: BuildSpec
         yield Decision(
             "download", f"{spec.source.sdist} {spec.source.ref}", "its sdist, from the package index", "read"
         )
-    how = [build.recipe.duration]
-    if spec.unity:
+    wait = estimate_wait(request, spec, plan.jobs[spec.name])
+    how = [] if wait else [build.recipe.duration]
+    if spec.unity or spec.cmake_include:
         how.append("unity build")
     if plan.canary_of(spec):
         how.append("after the canary")
@@ -107,6 +111,8 @@ def _compiling(request: Request, plan: Plan, build: SourceBuild, spec: BuildSpec
         yield Decision("  left out", "CUDA kernels", kernels, build.checkout.release.evidence)
     yield from _compilers(build, spec)
     yield _jobs(request, plan, spec)
+    if wait:
+        yield Decision("  time", wait.duration, f"an estimate: {wait.basis}", "inferred")
 
 
 def _what_was_run(build: SourceBuild, spec: BuildSpec) -> Iterator[Decision]:
@@ -140,6 +146,8 @@ def _jobs(request: Request, plan: Plan, spec: BuildSpec) -> Decision:
         memory = usable_memory_mb(request.builder)
         free = "unknown" if memory is None else memory
         reason = f"{request.builder.cores or 'unknown'} cores, {free} MiB free, {spec.memory_per_job_mb} MiB a job"
+        if spec.heavy_job_mb:
+            reason += f", and {spec.heavy_job_mb} for the few heavy files"
     return Decision("  jobs", str(plan.jobs[spec.name]), reason, _evidence_of_facts(request))
 
 

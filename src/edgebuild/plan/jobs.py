@@ -1,5 +1,6 @@
 """How many compilers may run at once."""
 
+from edgebuild.plan.spec import BuildSpec
 from edgebuild.targets.target import Target
 
 # Of a machine that is not at hand, the system and a desktop are taken to use this much.
@@ -14,12 +15,20 @@ def usable_memory_mb(builder: Target) -> int | None:
     return None
 
 
-def choose_jobs(builder: Target, memory_per_job_mb: int) -> int:
+def choose_jobs(builder: Target, spec: BuildSpec) -> int:
     """Swap does not count: it saves one large job from being killed, but makes several crawl."""
     limits = []
     if builder.cores is not None:
         limits.append(builder.cores)
     memory = usable_memory_mb(builder)
     if memory is not None:
-        limits.append(memory // memory_per_job_mb)
+        limits.append(1 + (memory - spec.largest_job_mb) // spec.memory_per_job_mb)
     return max(1, min(limits, default=1))
+
+
+def heavy_jobs(spec: BuildSpec, jobs: int, memory_mb: int) -> int:
+    """As many heavy files at once as leave the other jobs their share, and at least one."""
+    extra_mb = spec.largest_job_mb - spec.memory_per_job_mb
+    if not extra_mb:
+        return jobs
+    return max(1, (memory_mb - jobs * spec.memory_per_job_mb) // extra_mb)

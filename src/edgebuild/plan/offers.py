@@ -98,7 +98,7 @@ def _is_left_to_ort_index(request: Request, package: Recipe, toolkit: Toolkit | 
 
 def _source_builds(request: Request, package: Recipe) -> list[Candidate]:
     """The newest first; but of a dependency, a release that was really built is worth more than a newer one."""
-    releases = [release for release in package.newest_first() if not release.experimental]
+    releases = package.newest_first()
     if package is not request.recipe:
         releases.sort(key=lambda release: release.evidence != "run")
     return [

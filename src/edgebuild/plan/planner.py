@@ -46,7 +46,7 @@ def _refusal(request: Request, causes: list[Finding]) -> RefusalError:
 
 def _plan(request: Request, selection: Selection) -> Plan:
     specs = tuple(_specs(request, selection))
-    jobs = {spec.name: request.jobs or choose_jobs(request.builder, spec.memory_per_job_mb) for spec in specs}
+    jobs = {spec.name: request.jobs or choose_jobs(request.builder, spec) for spec in specs}
     return Plan(
         package=f"{request.recipe.name} {selection.main.version}",
         genai=_version_of(selection, GENAI_DISTRIBUTIONS),
@@ -65,7 +65,7 @@ def _plan(request: Request, selection: Selection) -> Plan:
         smoke=request.recipe.smoke,
         jobs=jobs,
         disk_mb=max((spec.disk_mb for spec in specs), default=0),
-        memory_mb=max((spec.memory_per_job_mb * jobs[spec.name] for spec in specs), default=0),
+        memory_mb=max((spec.peak_memory_mb(jobs[spec.name]) for spec in specs), default=0),
     )
 
 
@@ -120,6 +120,7 @@ def _toolchain(request: Request, selection: Selection, build: SourceBuild) -> To
         gcc=gcc,
         nvcc_gcc=(chosen.nvcc_host or gcc) if toolkit else None,
         toolkit=toolkit,
+        cudnn_home=request.cudnn_home,
         sms=request.wanted_sms,
         defines=request.cross_defines or {},
     )

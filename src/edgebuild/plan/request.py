@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass, field
 
-from edgebuild.model.needs import Need
+from edgebuild.model.needs import KernelUse, Need
 from edgebuild.ort.runtime import Runtime
 from edgebuild.plan.candidates import OwnRuntime, Prebuilt
 from edgebuild.plan.spec import Checkout
 from edgebuild.recipe.format import Recipe
-from edgebuild.targets.target import Target, Toolkit
+from edgebuild.targets.target import SYSTEM_CUDNN_HOME, Target, Toolkit
 
 JETSON_INDEX = "jetson"  # as --ort-index, it accepts the third party's index that the table of wheels names
 
@@ -38,10 +38,11 @@ class Request:
     # What the user asks for.
     checkout: Checkout | None = None
     dependency_checkouts: dict[str, Checkout] = field(default_factory=dict)  # by the recipe's name
-    model_kernels: bool = False  # leave out the kernels that the model cannot use
+    model_kernels: KernelUse | None = None  # compile only those that a model uses; None for all
     cpu: bool = False
     cuda: bool = False  # even where no GPU, toolkit or SM asks for it
     toolkit: Toolkit | None = None
+    cudnn_home: str = SYSTEM_CUDNN_HOME
     sms: tuple[int, ...] = ()
     defines: dict[str, str] = field(default_factory=dict)
     environment: dict[str, str] = field(default_factory=dict)

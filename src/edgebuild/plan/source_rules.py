@@ -26,7 +26,7 @@ def check_source_build(request: Request, build: SourceBuild, toolkit: Toolkit | 
         yield error(
             "cannot-cross-compile",
             f"{recipe.name} cannot be cross-compiled.\nIt takes {recipe.duration}, and ten times as long under qemu.",
-            "Give --ort a wheel (on JetPack 6, --ort-index jetson gets one), or use `edgebuild cross --emulate`.",
+            "Build it on the device, or use `edgebuild cross --emulate`.",
         )
 
 

@@ -7,7 +7,7 @@ import msgspec
 
 from edgebuild.recipe.format import BuildScript, HeaderName, Name, Release, Replacement, Seconds, Smoke, Unity
 from edgebuild.recipe.migrate import implied_by
-from edgebuild.targets.target import Compiler, Toolkit
+from edgebuild.targets.target import SYSTEM_CUDNN_HOME, Compiler, Toolkit
 
 
 class _Data(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -50,7 +50,7 @@ class Toolchain(_Data, frozen=True, kw_only=True):
     gcc: Compiler
     nvcc_gcc: Compiler | None = None
     toolkit: Toolkit | None = None
-    cudnn_home: str = "/usr"
+    cudnn_home: str = SYSTEM_CUDNN_HOME
     sms: tuple[int, ...] = ()
     defines: dict[str, str] = {}
 
@@ -87,7 +87,9 @@ class BuildSpec(_Data, frozen=True, kw_only=True):
     canary_for: str | None = msgspec.field(default=None, name="rehearses")  # the spec that a canary goes before
     smoke: Smoke | None = None
     costs: dict[str, Seconds] = {}
+    cpu_minutes: int = 0  # 0 if it is not known
     memory_per_job_mb: int
+    heavy_job_mb: int = 0  # the peak of the few files that share a job pool; 0 if there is none
     disk_mb: int
 
     @property
@@ -97,9 +99,16 @@ class BuildSpec(_Data, frozen=True, kw_only=True):
         return f"{self.name} {self.version}"
 
     @property
-    def uses_ort_home(self) -> bool:
+    def largest_job_mb(self) -> int:
+        return max(self.memory_per_job_mb, self.heavy_job_mb)
+
+    def peak_memory_mb(self, jobs: int) -> int:
+        """With one heavy file among the jobs."""
+        return self.largest_job_mb + (jobs - 1) * self.memory_per_job_mb
+
+    def uses(self, placeholder: str) -> bool:
         templates = [*self.arguments, *self.config_settings.values(), *self.defines.values()]
-        return any("{ort_home}" in template for template in (*templates, *self.environment.values()))
+        return any(f"{{{placeholder}}}" in template for template in (*templates, *self.environment.values()))
 
 
 def migrate_spec(old: dict[str, Any]) -> dict[str, Any]:

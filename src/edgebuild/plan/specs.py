@@ -7,11 +7,14 @@ from msgspec import structs
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
+from edgebuild.model.needs import KernelUse
+from edgebuild.plan.kernels import with_model_kernels
 from edgebuild.plan.plan import Plan
 from edgebuild.plan.spec import BuildSpec, Checkout, Source, Toolchain
 from edgebuild.recipe.format import Recipe, Release, Settings
 from edgebuild.recipe.load import ONNXRUNTIME
 from edgebuild.system.versions import satisfies
+from edgebuild.targets.target import SYSTEM_CUDNN_HOME
 
 _LTO = "CMAKE_INTERPROCEDURAL_OPTIMIZATION"
 
@@ -38,7 +41,7 @@ def build_specs(
     dependencies: Mapping[str, str],
     defines: Mapping[str, str],
     environment: Mapping[str, str],
-    model_kernels: bool = False,
+    model_kernels: KernelUse | None = None,
 ) -> list[BuildSpec]:
     """The release's spec, after that of its canary build if it has one.
 
@@ -48,20 +51,12 @@ def build_specs(
         _spec(recipe, checkout, toolchain, dependencies), user_defines=dict(defines), user_environment=dict(environment)
     )
     settings = _settings(recipe, checkout.release, toolchain)
-    if model_kernels:
-        spec = _with_model_kernels(spec, settings)
+    tables = [entry.model_kernels for entry in settings if entry.model_kernels]
+    if model_kernels and tables:
+        spec = with_model_kernels(spec, tables[-1], model_kernels)
     if not recipe.canary:
         return [spec]
     return [_canary_spec(canary, spec, settings), spec]
-
-
-def _with_model_kernels(spec: BuildSpec, settings: list[Settings]) -> BuildSpec:
-    tables = [entry.model_kernels for entry in settings if entry.model_kernels]
-    return structs.replace(
-        spec,
-        defines=spec.defines | _merged(table.defines for table in tables),
-        left_out=_joined(table.leaves_out for table in tables),
-    )
 
 
 def _spec(recipe: Recipe, checkout: Checkout, toolchain: Toolchain, dependencies: Mapping[str, str]) -> BuildSpec:
@@ -93,7 +88,9 @@ def _spec(recipe: Recipe, checkout: Checkout, toolchain: Toolchain, dependencies
         cmake_include=_last(entry.cmake_include for entry in settings),
         smoke=recipe.smoke,
         costs=_merged(entry.costs for entry in settings),
+        cpu_minutes=_last_number(entry.cpu_minutes for entry in settings),
         memory_per_job_mb=recipe.memory_per_job_mb,
+        heavy_job_mb=_last_number(entry.heavy_job_mb for entry in settings),
         disk_mb=recipe.disk_mb,
     )
 
@@ -142,6 +139,8 @@ def _canary_defines(long_build: BuildSpec, settings: list[Settings]) -> dict[str
         "CANARY_MODULE_LTO": "ON" if any(entry.module_lto for entry in settings) else "",
         _LTO: long_build.defines.get(_LTO, ""),
     }
+    if long_build.uses("cudnn_home") and long_build.toolchain.cudnn_home != SYSTEM_CUDNN_HOME:
+        demands["CANARY_CUDNN_HOME"] = long_build.toolchain.cudnn_home
     # A user's own compiler and linker flags can be what makes a build work, or fail.
     flags = {name: value for name, value in long_build.user_defines.items() if name.startswith("CMAKE_")}
     return {name: value for name, value in demands.items() if value} | flags
@@ -184,3 +183,8 @@ def _last(values: Iterable[str]) -> str:
     """The last value that is not empty."""
     given = [value for value in values if value]
     return given[-1] if given else ""
+
+
+def _last_number(values: Iterable[int | None]) -> int:
+    given = [value for value in values if value]
+    return given[-1] if given else 0

@@ -11,6 +11,7 @@ from edgebuild.plan.jobs import usable_memory_mb
 from edgebuild.plan.plan import Plan
 from edgebuild.plan.request import JETSON_INDEX, Request
 from edgebuild.plan.selection import Selection
+from edgebuild.plan.wait import estimate_wait
 from edgebuild.targets import jetson, remedies
 from edgebuild.targets.faults import known_faults
 from edgebuild.targets.target import Target
@@ -23,7 +24,7 @@ def warnings_for(request: Request, selection: Selection, plan: Plan) -> Iterator
     yield from _unused_flags(request, selection, plan)
     yield from _unused_defines(request, selection)
     yield from _passed_over(request, selection)
-    yield from _compiling_onnxruntime(request, selection)
+    yield from _compiling_onnxruntime(request, selection, plan)
     yield from _about_the_device(request, selection)
     yield from _capacity(request.builder, plan)
 
@@ -33,7 +34,7 @@ def swap_needed_mb(builder: Target, plan: Plan) -> int:
     memory = usable_memory_mb(builder)
     if memory is None or builder.swap_mb is None or plan.memory_mb <= memory:
         return 0
-    largest_job = max(spec.memory_per_job_mb for spec in plan.specs)
+    largest_job = max(spec.largest_job_mb for spec in plan.specs)
     # A Jetson's stock swap is compressed RAM, which holds about half of its nominal size.
     shortfall = largest_job - memory - builder.swap_mb // 2
     return shortfall + _SWAP_HEADROOM_MB if shortfall > 0 else 0
@@ -48,12 +49,6 @@ def _about_the_request(request: Request) -> Iterator[Finding]:
                 f"The recipe does not know {package.name} {checkout.release.version}.\n"
                 "It is taken to need what the nearest release needs, and its own --help decides on the arguments.",
                 "If the build fails, try a release from docs/compatibility.md.",
-            )
-        elif checkout and checkout.release.experimental:
-            yield warning(
-                "release-experimental",
-                f"The recipe's settings for {package.name} {checkout.release.version} have not yet made a wheel.",
-                "If the build fails, try another release from docs/compatibility.md.",
             )
     if request.may_compile and request.recipe.uses_cuda and not (request.wants_cuda or request.cpu):
         yield warning("cpu-build", "No GPU was found, so this is for the CPU.", "For CUDA, give --cuda-arch.")
@@ -84,7 +79,7 @@ def _reasons_for_no_effect(request: Request, selection: Selection, plan: Plan) -
     reasons: dict[str, str] = {}
     name = request.recipe.name
     if not any(offers.is_onnxruntime(package) for package in request.dependencies):
-        flags = ("--ort", "--new-ort", "--ort-index", "--ort-ref", "--ort-headers")
+        flags = ("--ort", "--new-ort", "--ort-index", "--ort-ref", "--ort-source", "--ort-headers")
         reasons |= dict.fromkeys(flags, f"{name} is not built against ONNX Runtime")
     elif request.own_runtime:
         reasons["--ort-index"] = f"{request.own_runtime.title} is installed, and only --new-ort replaces it"
@@ -113,15 +108,18 @@ def _passed_over(request: Request, selection: Selection) -> Iterator[Finding]:
             break
 
 
-def _compiling_onnxruntime(request: Request, selection: Selection) -> Iterator[Finding]:
-    for build in selection.source_builds:
+def _compiling_onnxruntime(request: Request, selection: Selection, plan: Plan) -> Iterator[Finding]:
+    for build, spec in zip(selection.source_builds, plan.products, strict=True):
         if not offers.is_onnxruntime(build.recipe):
             continue
-        yield warning(
-            "ort-recipe-unproven",
-            f"Compiling ONNX Runtime takes {build.recipe.duration}, and its recipe has not yet run on a device.",
-            "If you have a wheel for this machine, give it with --ort.",
-        )
+        lines = ["ONNX Runtime has to be compiled."]
+        if wait := estimate_wait(request, spec, plan.jobs[spec.name]):
+            lines = [f"Compiling ONNX Runtime will take {wait.duration}.", f"That is an estimate: {wait.basis}."]
+        if build.checkout.release.evidence == "run":
+            lines.append("Its recipe has made a wheel of this release, but has not yet run on a device.")
+        else:
+            lines.append(f"Its recipe has never made a wheel of {spec.version}.")
+        yield warning("ort-recipe-unproven", "\n".join(lines), _faster_choices(request))
         available = offers.third_party_wheels(request, selection.toolkit)
         if available and not request.ort_index:
             wheel = available[0]
@@ -130,6 +128,13 @@ def _compiling_onnxruntime(request: Request, selection: Selection) -> Iterator[F
                 f"{wheel.download.index} has had {wheel.title} for this machine. It is a third party's index.",
                 f"To accept it and save the hours, add --ort-index {JETSON_INDEX}.",
             )
+
+
+def _faster_choices(request: Request) -> str:
+    choices = ["With a wheel for this machine: --ort FILE", "With an index that has one: --index URL"]
+    if request.builder.l4t and request.cross_defines is None:
+        choices.append(f"On a workstation with Docker: edgebuild cross --target {shlex.quote(request.target.name)}")
+    return "\n".join(choices)
 
 
 def _about_the_device(request: Request, selection: Selection) -> Iterator[Finding]:

@@ -15,7 +15,7 @@ from edgebuild.system.versions import release_numbers, satisfies, tightest
 FORMAT = 2
 PLACEHOLDER = re.compile(r"\{(\w+)\}")
 PLACEHOLDERS = (
-    *("source", "build", "ort_home", "ort_version", "python", "cmake", "ctest", "jobs", "memory_mb"),
+    *("source", "build", "ort_home", "ort_version", "python", "cmake", "ctest", "jobs", "heavy_jobs"),
     *("cc", "cxx", "cuda_host_cxx", "cuda_home", "cudnn_home", "cuda_architectures"),
 )
 _SHORTEST_COMMIT = 7
@@ -83,7 +83,6 @@ class Release(_Table, frozen=True):
     sha256: Sha256 | None = None
     evidence: Evidence = "read"
     tested: tuple[Tested, ...] = ()
-    experimental: bool = False  # built only when it is asked for by name
     unity: Unity | None = None
 
 
@@ -117,10 +116,11 @@ class Replacement(_Table, frozen=True):
 
 
 class ModelKernels(_Table, frozen=True):
-    """The definitions for `--ort-kernels model`, and what they leave out in words for the plan."""
+    """What `--ort-kernels model` may leave out, and what the build then costs."""
 
-    defines: dict[str, Template]
-    leaves_out: tuple[str, ...]
+    operators: dict[str, tuple[Name, ...]] = {}  # by what the plan calls them
+    cpu_minutes: Size | None = None
+    heavy_job_mb: Size | None = None
 
 
 class Settings(_Table, frozen=True):
@@ -139,6 +139,8 @@ class Settings(_Table, frozen=True):
     start_first: str = ""
     cmake_include: Annotated[str, Check(_check_has_own_folder)] = ""
     model_kernels: ModelKernels | None = None
+    cpu_minutes: Size | None = None
+    heavy_job_mb: Size | None = None
     costs: dict[str, Seconds] = {}
     needs_cuda_provider_file: bool = False
     cxx_standard: int | None = None

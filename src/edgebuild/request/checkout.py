@@ -26,7 +26,7 @@ def find_checkout(
 ) -> Checkout | None:
     """Without `download`, a ref that the recipe does not know is judged by its name alone."""
     if folder:
-        return _users_checkout(recipe, folder, ref, cache)
+        return _users_checkout(recipe, folder, ref, cache, option)
     if ref is None:
         return None
     if release := recipe.find_release(ref):
@@ -58,7 +58,7 @@ def _remote_checkout(recipe: Recipe, ref: str, cache: Cache, *, download: bool) 
     return _unknown_checkout(recipe, remote, folder, _version_in(recipe, folder) or version, cache)
 
 
-def _users_checkout(recipe: Recipe, folder: Path, ref: str | None, cache: Cache) -> Checkout:
+def _users_checkout(recipe: Recipe, folder: Path, ref: str | None, cache: Cache, option: str) -> Checkout:
     version = _version_in(recipe, folder)
     head = git.head_of(folder) or ""
     # Some tags hold another version's number, so the commit is believed first.
@@ -70,7 +70,7 @@ def _users_checkout(recipe: Recipe, folder: Path, ref: str | None, cache: Cache)
     if ref and not head.startswith(ref) and ref not in (version, f"v{version}", recipe.tag_of(version)):
         raise InputError(
             "source-not-ref",
-            f"{folder} holds {recipe.name} {version}, and --ref asks for {ref}.",
+            f"{folder} holds {recipe.name} {version}, and {option} asks for {ref}.",
             "Check that ref out there, or leave out one of the two flags.",
         )
     own = source.pinned(Source(folder=str(folder), ref=head), cache)

@@ -10,7 +10,7 @@ from edgebuild.audit.cached import require
 from edgebuild.builder.dependencies import source_folders
 from edgebuild.builder.invocation import COMPILER_VARIABLES
 from edgebuild.errors import InputError
-from edgebuild.model.needs import Need
+from edgebuild.model.needs import KernelUse, ModelNeeds
 from edgebuild.options import BuildOptions
 from edgebuild.ort.locate import installed_runtime
 from edgebuild.ort.numpy_abi import numpy_findings
@@ -39,6 +39,7 @@ def request_here(options: BuildOptions, machines: Machines, cache: Cache, *, pre
         python=interpreter.executable,
         installed_ort=installed_runtime(interpreter, cache),
         toolkit=machines.toolkit,
+        cudnn_home=machines.cudnn_home,
         cross_defines=machines.cross_defines,
         environment=_compiler_variables(machines),
     )
@@ -71,12 +72,13 @@ def plain_request(recipe: Recipe, target: Target) -> Request:
         dependencies=dependencies,
         canary=load_recipe(CANARY),
         wheels=tabled_wheels(dependencies),
+        model_kernels=_model_kernels(recipe, None, ModelNeeds()),
     )
 
 
-def needs_of_model(model: str | None, target: Target, cache: Cache, *, force: bool) -> tuple[Need, ...]:
+def needs_of_model(model: str | None, target: Target, cache: Cache, *, force: bool) -> ModelNeeds:
     if not model:
-        return ()
+        return ModelNeeds()
     from edgebuild.model.obtain import model_needs  # slow to import, and most plans have no model
 
     needs, findings = model_needs(model, target, cache)
@@ -88,17 +90,20 @@ def _request(options: BuildOptions, target: Target, cache: Cache, *, preview: bo
     sms, defines = options.sms, _with_absolute_folders(options.defines)
     recipe = load_recipe(options.recipe or GENAI)
     request = plain_request(recipe, target)
+    checkout = find_checkout(recipe, options.ref, options.source, cache, download=not preview)
+    dependency_checkouts = _ort_checkout(request.dependencies, options, cache, preview=preview)
+    needs = needs_of_model(options.model, target, cache, force=options.force)
     return dataclasses.replace(
         request,
-        checkout=find_checkout(recipe, options.ref, options.source, cache, download=not preview),
-        dependency_checkouts=_ort_checkout(request.dependencies, options.ort_ref, cache, preview=preview),
-        model_kernels=options.ort_kernels == "model",
+        checkout=checkout,
+        dependency_checkouts=dependency_checkouts,
+        model_kernels=_model_kernels(recipe, options.ort_kernels, needs),
         cpu=options.cpu,
         sms=sms,
         defines=defines,
         jobs=options.jobs,
         model=_absolute_if_there(options.model),
-        needs=needs_of_model(options.model, target, cache, force=options.force),
+        needs=needs.versions,
         ort_index=public_index(options.ort_index),
         ort_headers=_absolute_if_there(options.ort_headers),
         installs=not options.no_install,
@@ -107,11 +112,22 @@ def _request(options: BuildOptions, target: Target, cache: Cache, *, preview: bo
     )
 
 
-def _ort_checkout(packages: Sequence[Recipe], ref: str | None, cache: Cache, *, preview: bool) -> dict[str, Checkout]:
+def _ort_checkout(
+    packages: Sequence[Recipe], options: BuildOptions, cache: Cache, *, preview: bool
+) -> dict[str, Checkout]:
+    ref, folder = options.ort_ref, options.ort_source
     for recipe in filter(is_onnxruntime, packages):
-        if checkout := find_checkout(recipe, ref, None, cache, download=not preview, option="--ort-ref"):
+        if checkout := find_checkout(recipe, ref, folder, cache, download=not preview, option="--ort-ref"):
             return {recipe.name: checkout}
     return {}
+
+
+def _model_kernels(recipe: Recipe, choice: str | None, needs: ModelNeeds) -> KernelUse | None:
+    """Unless told, only an ONNX Runtime that is compiled to run the language models is cut down to them."""
+    runs_the_models = recipe.smoke is not None and recipe.smoke.builtin == "model"
+    if choice == "model" or (choice is None and runs_the_models):
+        return needs.kernels
+    return None
 
 
 def _compiler_variables(machines: Machines) -> dict[str, str]:

@@ -79,5 +79,5 @@ def _warn_of_emulation(plan: Plan, request: Request) -> None:
     for spec in plan.products:
         recipe = recipes[spec.name]
         message = f"Compiling {spec.title} takes {recipe.duration}, and about ten times as long under qemu."
-        fix = "Leave out --emulate to cross-compile it." if recipe.cross else "A wheel for --ort would spare that."
+        fix = "Leave out --emulate to cross-compile it." if recipe.cross else "It is quicker on the device itself."
         events.report(warning("emulation-slow", message, fix))

@@ -10,13 +10,13 @@ from edgebuild.errors import RefusalError
 from edgebuild.options import BuildOptions
 from edgebuild.packages.environment import inspected_interpreter
 from edgebuild.system.cache import Cache
-from edgebuild.targets.cuda import cudnn_of_toolkit, toolkit_at
+from edgebuild.targets.cuda import cudnn_outside_the_system, toolkit_at
 from edgebuild.targets.file import load_target
 from edgebuild.targets.interpreter import find_interpreter
 from edgebuild.targets.machines import Machines
 from edgebuild.targets.probe import probe
 from edgebuild.targets.sysroot import Sysroot
-from edgebuild.targets.target import Target, Toolkit
+from edgebuild.targets.target import SYSTEM_CUDNN_HOME, Target, Toolkit
 
 # What a cross build learns by running the root's Python, and by looking at this machine.
 _FACTS_OF_PYTHON = ("python", "python_headers", "packages")
@@ -31,9 +31,13 @@ def find_machines(options: BuildOptions, cache: Cache, target: Target | None = N
         return _through_root(options.sysroot, options, target, cache)
     interpreter = inspected_interpreter(options.python)
     toolkit = toolkit_at(options.cuda_home) if options.cuda_home else None
-    here = _with_cudnn_of(toolkit, _with_toolkit(probe(interpreter, cache), toolkit))
+    here = _with_toolkit(probe(interpreter, cache), toolkit)
+    cudnn_home = SYSTEM_CUDNN_HOME
+    if found := cudnn_outside_the_system(here, interpreter.path, toolkit):
+        cudnn_home, version = found
+        here = structs.replace(here, cudnn=version, cudnn_headers=True)
     if target is None or (target.name == here.name and target.sm in (None, here.sm)):
-        return Machines(here, here, interpreter, toolkit)
+        return Machines(here, here, interpreter, toolkit, cudnn_home=cudnn_home)
     if target.arch not in (None, here.arch):
         raise RefusalError(
             "target-other-architecture",
@@ -43,8 +47,8 @@ def find_machines(options: BuildOptions, cache: Cache, target: Target | None = N
     if target.jetpack and target.jetpack == here.jetpack:
         # The same system, as in a container: only the board is hidden, and a probe knows the rest better.
         here = structs.replace(here, name=target.name, board=target.board, soc=target.soc, sm=target.sm)
-        return Machines(here, here, interpreter, toolkit)
-    return Machines(target, here, interpreter, toolkit)
+        return Machines(here, here, interpreter, toolkit, cudnn_home=cudnn_home)
+    return Machines(target, here, interpreter, toolkit, cudnn_home=cudnn_home)
 
 
 def _through_root(folder: Path, options: BuildOptions, target: Target | None, cache: Cache) -> Machines:
@@ -72,14 +76,6 @@ def _through_root(folder: Path, options: BuildOptions, target: Target | None, ca
         toolkit=tools.toolkits[0] if named else None,
         cross_defines=tools.defines,
     )
-
-
-def _with_cudnn_of(toolkit: Toolkit | None, target: Target) -> Target:
-    """The system's cuDNN comes first, as it does in ONNX Runtime's own search."""
-    if toolkit is None or target.cudnn_headers:
-        return target
-    version = cudnn_of_toolkit(toolkit)
-    return structs.replace(target, cudnn=version, cudnn_headers=True) if version else target
 
 
 def _with_toolkit(target: Target, toolkit: Toolkit | None) -> Target:

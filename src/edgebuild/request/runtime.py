@@ -22,7 +22,7 @@ _LEFT_TO_THE_PLANNER = ("wheel-cuda", "wheel-cudnn")
 def with_own_runtime(request: Request, options: BuildOptions, cache: Cache, *, preview: bool) -> Request:
     """The request with the ORT that `--ort` names, or else with the installed one unless a new one is asked for."""
     recipe = next((package for package in request.dependencies if is_onnxruntime(package)), None)
-    if recipe is None or options.new_ort or options.ort_ref:
+    if recipe is None or options.new_ort or options.ort_ref or options.ort_source:
         return request
     runtime = named_runtime(options.ort, cache) if options.ort else request.installed_ort
     if runtime is None:

@@ -30,7 +30,10 @@ from edgebuild.targets.machines import Machines
 from edgebuild.targets.probe import gcc_version
 from edgebuild.targets.target import Compiler, Target, Toolkit
 
-_DECIDED_BY_THE_PLAN = ("recipe", "ref", "source", "cpu", "cuda_arch", "new_ort", "ort_ref", "ort_kernels", "model")
+_DECIDED_BY_THE_PLAN = (
+    *("recipe", "ref", "source", "cpu", "cuda_arch", "model"),
+    *("new_ort", "ort_ref", "ort_source", "ort_kernels"),
+)
 
 
 def load_plan(path: Path, options: BuildOptions) -> Plan:
@@ -69,10 +72,11 @@ def with_tools_located(plan: Plan, machines: Machines, *, jobs: int | None) -> P
             gcc=_gcc_like(planned.gcc, machines.builder),
             nvcc_gcc=_gcc_like(planned.nvcc_gcc, machines.builder) if planned.nvcc_gcc else None,
             toolkit=_toolkit_like(planned.toolkit, machines),
+            cudnn_home=machines.cudnn_home,
             defines=machines.cross_defines or {},
         )
         specs.append(structs.replace(spec, toolchain=located))
-    jobs_here = {spec.name: jobs or choose_jobs(machines.builder, spec.memory_per_job_mb) for spec in specs}
+    jobs_here = {spec.name: jobs or choose_jobs(machines.builder, spec) for spec in specs}
     return structs.replace(plan, toolkit=toolkit, specs=tuple(specs), jobs=jobs_here)
 
 

@@ -34,7 +34,7 @@ def request_for_shipping(target: Target, given: Sequence[Wheel], options: Conten
         plain_request(recipe, target),
         may_compile=False,
         cpu=options.cpu,
-        needs=needs_of_model(options.model, target, cache, force=options.force),
+        needs=needs_of_model(options.model, target, cache, force=options.force).versions,
         ort_index=public_index(options.ort_index),
         must_run=True,
         force=options.force,

@@ -13,7 +13,7 @@ from edgebuild.system import process
 from edgebuild.system.versions import release_numbers
 from edgebuild.targets import jetson
 from edgebuild.targets.root import Root, first_group
-from edgebuild.targets.target import Toolkit
+from edgebuild.targets.target import SYSTEM_CUDNN_HOME, Target, Toolkit
 
 _HERE = Root(Path("/"))
 
@@ -50,9 +50,22 @@ def cudnn_of_headers(root: Root) -> str | None:
     return _cudnn_in(root, ["/usr/include", *root.find("/usr/include", "*-linux-gnu"), "/usr/local/cuda/include"])
 
 
-def cudnn_of_toolkit(toolkit: Toolkit) -> str | None:
-    """NVIDIA's archives of cuDNN are made to be unpacked into a toolkit, where nvcc and CMake both find them."""
-    return _cudnn_in(_HERE, [f"{toolkit.home}/include"])
+def cudnn_outside_the_system(
+    builder: Target, python_path: Iterable[str], named: Toolkit | None
+) -> tuple[str, str] | None:
+    """The home and version of the cuDNN to compile with, unless that is the system's own.
+
+    The variables are those that ONNX Runtime's build reads. NVIDIA's archives are made to be unpacked into a toolkit.
+    """
+    homes = [os.environ[name] for name in ("CUDNN_HOME", "CUDNN_PATH") if os.environ.get(name)]
+    if not builder.cudnn_headers:
+        homes += [toolkit.home for toolkit in ([named] if named else builder.toolkits)]
+        homes += [f"{folder}/nvidia/cudnn" for folder in python_path]
+        homes += filter(None, [os.environ.get("CONDA_PREFIX"), "/usr/local"])
+    for home in map(os.path.abspath, homes):
+        if home != SYSTEM_CUDNN_HOME and (version := _cudnn_in(_HERE, [f"{home}/include"])):
+            return home, version
+    return None
 
 
 def _cudnn_in(root: Root, include_folders: Iterable[str]) -> str | None:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from edgebuild.targets.interpreter import Interpreter
-from edgebuild.targets.target import Target, Toolkit
+from edgebuild.targets.target import SYSTEM_CUDNN_HOME, Target, Toolkit
 
 
 @dataclass(frozen=True)
@@ -15,6 +15,7 @@ class Machines:
     interpreter: Interpreter
     toolkit: Toolkit | None = None  # the one that --cuda-home names
     cross_defines: dict[str, str] | None = None  # None for a native build
+    cudnn_home: str = SYSTEM_CUDNN_HOME
 
     @property
     def is_cross(self) -> bool:

@@ -3,6 +3,7 @@
 import msgspec
 
 FORMAT = 2  # format 1 lacks offline_cores
+SYSTEM_CUDNN_HOME = "/usr"
 
 
 class Compiler(msgspec.Struct, frozen=True, forbid_unknown_fields=True):

@@ -6,15 +6,18 @@ from pathlib import Path
 
 from edgebuild import events
 from edgebuild.errors import InputError
-from edgebuild.findings import Finding
+from edgebuild.findings import Finding, forced
 from edgebuild.model.compatibility import ModelReport, RuntimeVersions
 from edgebuild.model.inspection import inspect_folder
+from edgebuild.model.kernels import missing_kernels
 from edgebuild.model.memory import memory_findings
 from edgebuild.model.obtain import survey_hub_model
 from edgebuild.model.repairs import make_repairs
 from edgebuild.model.source import local_folder
 from edgebuild.model.survey import Survey
+from edgebuild.ort.locate import find_runtime
 from edgebuild.ort.operators import installed_operators
+from edgebuild.ort.runtime import Runtime
 from edgebuild.packages.environment import inspected_interpreter
 from edgebuild.system.cache import Cache
 from edgebuild.targets.file import load_target
@@ -63,7 +66,15 @@ def check(
     findings = versions.judge(survey, cache)
     if survey.footprint:
         findings += memory_findings(survey.footprint, machine, max_length, genai=versions.genai)
+    findings += _missing_kernels(survey, find_runtime(ort, interpreter, cache), machine)
     return CheckResult(report, machine, findings)
+
+
+def _missing_kernels(survey: Survey, runtime: Runtime | None, machine: Target) -> list[Finding]:
+    if runtime is None or runtime.left_out is None:
+        return []
+    findings = list(missing_kernels(survey.kernels, runtime.left_out))
+    return findings if machine.has_gpu else forced(findings)
 
 
 def _probe_and_survey(interpreter: Interpreter, folder: Path | None, cache: Cache) -> tuple[Target, Survey | None]:

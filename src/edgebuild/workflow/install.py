@@ -7,7 +7,7 @@ from pathlib import Path
 from edgebuild import events
 from edgebuild.audit.cached import audit, require
 from edgebuild.binary.wheel import read_wheel
-from edgebuild.builder.record import toolkit_that_built
+from edgebuild.builder.record import tools_that_built
 from edgebuild.packages.environment import opened, require_distinct
 from edgebuild.packages.loader_path import loader_wheels
 from edgebuild.packages.requirements import add_wheels, genai_pins, warn_of_missing_onnxruntime
@@ -38,7 +38,9 @@ def install(paths: Sequence[Path], python: str | None, cache: Cache, *, force: b
         for wheel in wheels:
             findings += audit(wheel.path, target, cache)
         require(findings, force=force)
-        loader = loader_wheels(target, toolkit_that_built(wheels), environment.versions(), cache)
+        loader = []
+        if tools := tools_that_built(wheels):
+            loader = loader_wheels(target, tools.toolkit, tools.cudnn_home, environment.versions(), cache)
         change = add_wheels(environment, [*wheels, *loader], genai_pins(wheels), Wheelhouse.of(target, cache))
         warn_of_missing_onnxruntime(environment, wheels)
         journal = change.read() if change else None

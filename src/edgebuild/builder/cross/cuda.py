@@ -25,11 +25,14 @@ class CrossCuda:
         return structs.replace(self.compiler, home=str(folder / self.name))
 
     def layout(self, root: Sysroot) -> Layout:
-        """nvcc takes the folder of the link that started it for its own. Which target it picks varies by version."""
+        """nvcc takes the folder of the link that started it for its own.
+
+        Which target it picks varies by version, and CMake's FindCUDAToolkit asks it without the cross compiler.
+        """
         home = Path(self.compiler.home)
         layout: Layout = {f"bin/{path.name}": PurePosixPath(path) for path in (home / "bin").iterdir()}
         layout["nvvm"] = PurePosixPath(home / "nvvm")
-        layout |= {f"targets/{name}": into(root, self.files) for name in CUDA_TARGETS}
+        layout |= {f"targets/{name}": into(root, self.files) for name in (*CUDA_TARGETS, "x86_64-linux")}
         layout |= {"include": into(root, f"{self.files}/include"), "lib64": into(root, f"{self.files}/lib")}
         return {f"{self.name}/{name}": content for name, content in layout.items()}
 

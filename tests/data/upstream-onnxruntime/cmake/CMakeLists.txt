@@ -13,3 +13,6 @@ FetchContent_MakeAvailable(eigen)
 if(NOT EXISTS "${eigen_SOURCE_DIR}/Eigen/Core")
   message(FATAL_ERROR "This is not Eigen")
 endif()
+
+file(GLOB sources "${CMAKE_SOURCE_DIR}/../common/*.cc")
+add_library(onnxruntime_common STATIC ${sources})

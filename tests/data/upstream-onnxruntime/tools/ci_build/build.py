@@ -34,6 +34,7 @@ if options.update:
     configure = [options.cmake_path, "-G", options.cmake_generator, "-S", TOP / "cmake", "-B", folder]
     subprocess.run([*configure, *words], check=True)
 if options.build and options.build_wheel:
+    subprocess.run([options.cmake_path, "--build", folder], check=True)
     left_out = [] if options.build_shared_lib else ["libonnxruntime.so*"]
     ignore = shutil.ignore_patterns(*left_out)
     shutil.copytree(TOP / "onnxruntime", folder / "onnxruntime", dirs_exist_ok=True, ignore=ignore)

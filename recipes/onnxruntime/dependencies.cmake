@@ -1,5 +1,6 @@
-# ORT pins protobuf's own protoc binaries, but takes one only when it cross-compiles. Otherwise it compiles 168 files.
+# Parts of ORT's dependencies that need no compiling.
 
+# ORT pins protobuf's own protoc binaries, but takes one only when it cross-compiles. Otherwise it compiles 168 files.
 function(edgebuild_use_ready_protoc)
   if(ONNX_CUSTOM_PROTOC_EXECUTABLE)
     return()
@@ -24,4 +25,15 @@ function(edgebuild_use_ready_protoc)
   endif()
   set(ONNX_CUSTOM_PROTOC_EXECUTABLE "${protoc}" PARENT_SCOPE)
   set(PROTOC_EXECUTABLE "${protoc}" PARENT_SCOPE)
+endfunction()
+
+# ORT reads and writes flatbuffers through generated headers, and never parses a schema.
+function(edgebuild_leave_out_schema_parser)
+  if(NOT TARGET flatbuffers OR TARGET flatc)
+    return()
+  endif()
+  edgebuild_sources(flatbuffers "/(idl_parser|idl_gen_text|reflection)\\.cpp$" parser)
+  if(parser)
+    edgebuild_remove_sources(flatbuffers ${parser})
+  endif()
 endfunction()

@@ -1,0 +1,67 @@
+"""What a model needs of ONNX Runtime's optional kernels, and what `check` says where they were left out."""
+
+import onnx
+import pytest
+from msgspec.structs import replace
+
+from edgebuild.model.catalogue import catalogue
+from edgebuild.model.inspection import inspect_folder
+from edgebuild.model.kernels import missing_kernels
+from edgebuild.model.needs import PHI_3_KERNELS, KernelUse
+from edgebuild.ort.left_out import LeftOut, left_out_of
+from tests.support.model_faults import attention, in_decoder
+from tests.support.models import tiny_model
+
+FOR_PHI_3 = LeftOut(head_sizes=(64, 96), plain_flash=True, operators=("MoE", "BeamSearch"), on_cpu=("BeamSearch",))
+
+
+def test_the_default_serves_every_model_of_the_catalogue():
+    for entry in catalogue().values():
+        use = entry.survey("cuda").kernels
+        assert set(use.flash_head_sizes) <= set(PHI_3_KERNELS.flash_head_sizes)
+        assert not list(missing_kernels(use, FOR_PHI_3))
+
+
+@pytest.mark.parametrize(
+    ("attributes", "soft_cap", "sliding_window"),
+    [
+        ({"softcap": 0.0, "local_window_size": -1}, False, False),
+        ({"softcap": 50.0, "local_window_size": 9}, True, True),
+    ],
+)
+def test_attention_options_count_only_where_they_are_switched_on(attributes, soft_cap, sliding_window, tmp_path):
+    def add(model):
+        attention(model).attribute.extend(onnx.helper.make_attribute(*pair) for pair in attributes.items())
+
+    model = tiny_model(tmp_path / "model")
+    in_decoder(add)(model)
+    use = inspect_folder(model).kernels
+    assert (use.head_size, use.vision, use.soft_cap, use.sliding_window) == (16, True, soft_cap, sliding_window)
+    assert {"GroupQueryAttention", "MatMulNBits"} <= use.operators
+
+
+@pytest.mark.parametrize(
+    ("use", "severities"),
+    [
+        (KernelUse(head_size=96, sliding_window=True), []),
+        (KernelUse(head_size=96, soft_cap=True), ["error"]),
+        (KernelUse(head_size=96, bfloat16=True), ["error"]),
+        (KernelUse(head_size=80), ["warning"]),
+        (KernelUse(head_size=128, sliding_window=True), ["error"]),
+        (KernelUse(head_size=128, operators=frozenset({"MultiHeadAttention"})), []),
+        (KernelUse(head_size=96, operators=frozenset({"MoE", "BeamSearch"})), ["warning", "error"]),
+    ],
+)
+def test_a_missing_kernel_is_an_error_unless_another_takes_its_place(use, severities):
+    assert [finding.severity for finding in missing_kernels(use, FOR_PHI_3)] == severities
+
+
+def test_kernels_with_all_their_variants_take_smaller_heads_and_bfloat16():
+    whole = replace(FOR_PHI_3, plain_flash=False)
+    assert not list(missing_kernels(KernelUse(head_size=80, bfloat16=True, soft_cap=True), whole))
+
+
+def test_only_edgebuilds_own_comment_says_what_is_left_out():
+    ours = "edgebuild-kernels head_sizes=64,96 plain_flash=ON operators=MoE,BeamSearch on_cpu=BeamSearch"
+    assert left_out_of(["GCC: (Debian 12.2.0-14) 12.2.0", ours]) == FOR_PHI_3
+    assert left_out_of(["GCC: (Debian 12.2.0-14) 12.2.0"]) is None
