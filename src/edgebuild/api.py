@@ -27,7 +27,7 @@ from edgebuild.errors import (
 from edgebuild.events import Listener
 from edgebuild.findings import Finding, has_errors
 from edgebuild.option_values import StrPath
-from edgebuild.options import BuildOptions, BundleOptions, CrossOptions, DeployOptions, SetupOptions
+from edgebuild.options import BuildOptions, BundleOptions, CrossOptions, DeployOptions, ServeOptions, SetupOptions
 from edgebuild.system.cache import Cache
 
 # The types of the results are loaded with their workflows.
@@ -35,6 +35,7 @@ if TYPE_CHECKING:
     from edgebuild.builder.installation import BuildResult
     from edgebuild.device.hosts import HostReport
     from edgebuild.device.setup import SetupPreview, SetupResult
+    from edgebuild.inference.conversation import Conversation
     from edgebuild.inference.protocol import Answer
     from edgebuild.model.compatibility import ModelReport
     from edgebuild.model.obtain import PulledModel
@@ -57,6 +58,7 @@ else:
         "BuildResult": "edgebuild.builder.installation:BuildResult",
         "BundleResult": "edgebuild.workflow.bundle:BundleResult",
         "CheckResult": "edgebuild.workflow.check:CheckResult",
+        "Conversation": "edgebuild.inference.conversation:Conversation",
         "DoctorResult": "edgebuild.workflow.doctor:DoctorResult",
         "HostReport": "edgebuild.device.hosts:HostReport",
         "InstallResult": "edgebuild.workflow.install:InstallResult",
@@ -88,6 +90,7 @@ __all__ = [
     "Cache",
     "CheckResult",
     "CompileError",
+    "Conversation",
     "CrossOptions",
     "DeployOptions",
     "DoctorResult",
@@ -106,6 +109,7 @@ __all__ = [
     "RefusalError",
     "RollbackResult",
     "Runtime",
+    "ServeOptions",
     "SetupOptions",
     "SetupPreview",
     "SetupResult",
@@ -114,6 +118,7 @@ __all__ = [
     "audit",
     "build",
     "bundle",
+    "chat",
     "check",
     "clean",
     "cross",
@@ -130,6 +135,7 @@ __all__ = [
     "pull",
     "rollback",
     "run",
+    "serve",
     "setup",
     "smoke",
     "stage",
@@ -340,12 +346,15 @@ def smoke(
 
 
 def run(
-    model: StrPath,
+    model: StrPath | None,
     prompts: str | Sequence[str],
     *,
     images: StrPath | Sequence[StrPath] = (),
+    system: str | None = None,
+    temperature: float = 0.0,
     max_new_tokens: int = 256,
     python: StrPath | None = None,
+    venv: StrPath | None = None,
     provider: str | None = None,
     timeout: float | None = None,
     cache: Cache | None = None,
@@ -358,15 +367,63 @@ def run(
     values.require_positive("--timeout", timeout)
     with _using(cache) as cache:
         return run(
-            os.fspath(model),
+            values.optional_text(model),
             values.texts(prompts),
             cache,
             images=values.paths(images),
+            system=system,
+            temperature=temperature,
             max_new_tokens=max_new_tokens,
             python=values.optional_text(python),
+            venv=values.optional_path(venv),
             provider=values.parse_provider(provider),
             timeout=timeout,
         )
+
+
+@contextlib.contextmanager
+def chat(
+    model: StrPath | None = None,
+    *,
+    system: str | None = None,
+    temperature: float = 0.0,
+    max_new_tokens: int = 256,
+    python: StrPath | None = None,
+    venv: StrPath | None = None,
+    provider: str | None = None,
+    timeout: float | None = None,
+    cache: Cache | None = None,
+) -> Iterator[Conversation]:
+    """Keep a model loaded for the block: `with chat() as conversation: conversation.ask("Hello")`."""
+    from edgebuild.workflow.chat import chat
+
+    values.require_positive("--max-new-tokens", max_new_tokens)
+    values.require_positive("--timeout", timeout)
+    with contextlib.ExitStack() as stack:
+        cache = _absolute(cache)
+        with errors.file_errors_as(InputError):  # but not those of the caller's own block
+            stack.enter_context(cache.in_use())
+            loading = chat(
+                values.optional_text(model),
+                cache,
+                system=system,
+                temperature=temperature,
+                max_new_tokens=max_new_tokens,
+                python=values.optional_text(python),
+                venv=values.optional_path(venv),
+                provider=values.parse_provider(provider),
+                timeout=timeout,
+            )
+            conversation = stack.enter_context(loading)
+        yield conversation
+
+
+def serve(options: ServeOptions, *, cache: Cache | None = None) -> None:
+    """Answer HTTP requests until SIGTERM or SIGINT, which only a call in the main thread can hear."""
+    from edgebuild.workflow.serve import serve
+
+    with _using(cache) as cache:
+        serve(options, cache)
 
 
 def install(

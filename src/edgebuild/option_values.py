@@ -15,7 +15,14 @@ StrPath = str | os.PathLike[str]
 
 _TRUTH = {"1": True, "true": True, "yes": True, "on": True, "0": False, "false": False, "no": False, "off": False}
 _COUNT = re.compile(r" *0*[1-9][0-9]{0,17} *")
-_WANTED = {bool: "true or false", int: "a whole number above zero", str: "some text", Path: "a path"}
+_NUMBER = re.compile(r" *([0-9]{1,17}(\.[0-9]*)?|\.[0-9]+) *")
+_WANTED = {
+    bool: "true or false",
+    int: "a whole number above zero",
+    float: "a number such as 0.7",
+    str: "some text",
+    Path: "a path",
+}
 _DEFINE = re.compile(r"(?:-D)?(?P<name>[A-Za-z_][\w.+-]*)(?::[A-Z]+)?=(?P<value>[^\n\r\0]*)", re.ASCII)
 _SM = re.compile(r"(?:sm_?)?(?P<major>[1-9]\d?)\.?(?P<minor>\d)(?:-real)?", re.ASCII | re.IGNORECASE)
 _OLDEST_SM_MAJOR = 3
@@ -92,6 +99,8 @@ def _convert(given: object, kind: type, option: str) -> object:
         return _TRUTH[text.lower()]
     if kind is int and _COUNT.fullmatch(text):
         return int(text)
+    if kind is float and _NUMBER.fullmatch(text):
+        return float(text)
     if text and "\0" not in text and not isinstance(given, bool):
         if kind is Path:
             return absolute_path(text)

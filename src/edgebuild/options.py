@@ -1,4 +1,4 @@
-"""What a user can say to the commands that choose wheels. Each field is also a flag of the command line."""
+"""What a user can say to the commands that have many options. Each field is also a flag of the command line."""
 
 import dataclasses
 from dataclasses import dataclass
@@ -25,7 +25,7 @@ _ORT_SOURCE = "Compile your own checkout of ONNX Runtime, which stays unchanged.
 
 
 def flag(description: str, default: Any = dataclasses.MISSING, *, configurable: bool = True) -> Any:
-    """A field of type bool, int, str, Path or tuple[..., ...] (repeatable). With no default it is required.
+    """A field of type bool, int, float, str, Path or tuple[..., ...] (repeatable). With no default it is required.
 
     The command line also takes a `configurable` one from its variable and from the configuration files.
     """
@@ -174,6 +174,7 @@ class SetupOptions(Options):
     model: str | None = flag("The model to get and test. Default: phi-3-vision on a Jetson, else the self-test.", None)
     no_model: bool = flag("Get no model; run only the self-test.", False)
     bundle: Path | None = flag("Install this bundle, and download nothing.", None)
+    service: bool = flag("Also install a systemd unit that serves the model from boot.", False)
     yes: bool = flag("Run the commands that need root without asking.", False)
     cpu: bool = flag("Do without CUDA.", False)
     cuda_home: Path | None = flag(_CUDA_HOME, None)
@@ -194,6 +195,7 @@ class SetupOptions(Options):
     def __post_init__(self) -> None:
         super().__post_init__()
         require_alone(self, "no_model", ("model",))
+        require_alone(self, "service", ("target", "no_model"))
         require_alone(self, "bundle", ("target", "model", "no_model", "cpu", "cuda_home", "cuda_arch"))
         require_alone(self, "bundle", ("ref", "source", "index", "ort", "new_ort", "ort_index"))
         require_alone(self, "bundle", ("ort_ref", "ort_source", "ort_kernels"))
@@ -247,6 +249,25 @@ class DeployOptions(ContentOptions, HostOptions):
     def __post_init__(self) -> None:
         super().__post_init__()
         require_alone(self, "bundle", ("wheel", "model", "cpu", "index", "ort_index"))
+
+
+@dataclass(frozen=True, kw_only=True)
+class ServeOptions(Options):
+    """The options of `serve`. The API key is none of them, since other users can read a command line."""
+
+    model: str | None = flag("A folder, catalogue name or Hugging Face id. Default: the one that `setup` chose.", None)
+    python: str | None = flag("The Python to use. Default: the active one if it has genai, else that of --venv.", None)
+    venv: Path | None = flag(f"The environment that `setup` or a bundle made. Default: {DEFAULT_VENV}.", None)
+    provider: str | None = flag("cuda or cpu. Default: cuda where the build and the machine have it.", None)
+    max_length: int | None = flag("The most tokens of a prompt and its answer. Default: what memory allows.", None)
+    bind: str = flag("The address to listen on. Default: 127.0.0.1.", "127.0.0.1")
+    port: int = flag("The port to listen on. Default: 8000.", 8000)
+    api_key_file: Path | None = flag("A file with the key that clients must send. Default: EDGEBUILD_API_KEY.", None)
+    allow_host: tuple[str, ...] = flag("Another host name to answer under, or *. Repeatable.", ())
+    allow_origin: tuple[str, ...] = flag("The origin of web pages that may call the server, or *. Repeatable.", ())
+    queue: int = flag("How many requests may wait. Default: 16.", 16)
+    timeout: int = flag("Seconds of silence after which the model counts as hung. Default: 600.", 600)
+    max_growth: int = flag("The MiB that the model's process may leak before it is replaced. Default: 512.", 512)
 
 
 def typed_flags(options: object, kind: type[Any], *, without: tuple[str, ...] = ()) -> tuple[tuple[str, ...], ...]:

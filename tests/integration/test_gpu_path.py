@@ -1,29 +1,35 @@
 """What the worker does for CUDA, as far as a CPU can show it. None of this runs on a GPU."""
 
+import dataclasses
 import json
 import re
 import subprocess
 from pathlib import Path
 
-import msgspec
 import onnx
 import pytest
 from onnx import TensorProto, helper
 
+from edgebuild.inference.prompts import question_request
 from edgebuild.inference.trials import self_test_trial
-from edgebuild.inference.worker import SCRIPT, Worker
-from edgebuild.model.memory import doubling_arena_bytes
+from edgebuild.inference.worker import Worker
+from edgebuild_runtime.chat import ChatFormat
+from edgebuild_runtime.memory import doubling_arena_bytes
+from edgebuild_runtime.protocol import WORKER_SCRIPT
 from tests.support.models import MIDDLE, NEWEST, OLDEST, edit_config, genai_python, linked_copy, tiny_model
 
 AS_ON_CUDA = Path(__file__).parents[1] / "support/genai_as_on_cuda.py"
 MIB = 2**20
 
 
-def as_on_cuda(model, release, **changes):
+def as_on_cuda(model, release, prompts=None):
     """The answers, and the log of what the worker did on the way."""
     log = model.parent / "log"
-    request = msgspec.structs.replace(self_test_trial(str(model), "cuda").request, **changes)
-    answers = Worker([genai_python(release), AS_ON_CUDA, SCRIPT, log]).ask(request)
+    job = self_test_trial(model, "cuda").job
+    if prompts:
+        request = question_request(ChatFormat(model), prompts, [], max_new_tokens=8)
+        job = dataclasses.replace(job, questions=prompts, request=request)
+    answers = Worker([genai_python(release), AS_ON_CUDA, WORKER_SCRIPT, log]).ask(job)
     return answers, [json.loads(line) for line in log.read_text().splitlines()]
 
 
@@ -56,7 +62,7 @@ def test_a_kv_cache_that_grows_keeps_the_default_arena(tmp_path):
 
 def test_the_longest_prompt_runs_first_and_the_answers_keep_their_order(tmp_path):
     prompts = ("ab", "abcdef", "a", "abcd")
-    answers, log = as_on_cuda(tiny_model(tmp_path / "model"), NEWEST, prompts=prompts, images=())
+    answers, log = as_on_cuda(tiny_model(tmp_path / "model"), NEWEST, prompts=prompts)
     lengths = logged(log, "length")
     assert (len(set(lengths)), lengths) == (4, sorted(lengths, reverse=True))
     assert len({answer.prompt_tokens - len(answer.prompt) for answer in answers}) == 1

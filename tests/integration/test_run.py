@@ -10,11 +10,12 @@ from edgebuild import events
 from edgebuild.errors import SmokeError
 from edgebuild.inference.smoke import smoke_test
 from edgebuild.inference.trials import model_trial
-from edgebuild.inference.worker import SCRIPT, Worker
+from edgebuild.inference.worker import Worker
 from edgebuild.system.cache import Cache
 from edgebuild.targets.interpreter import find_interpreter
 from edgebuild.targets.target import Target
 from edgebuild.workflow import run as workflow
+from edgebuild_runtime.protocol import WORKER_SCRIPT
 from tests.support import model_faults as faults
 from tests.support.cli import edgebuild
 from tests.support.models import (
@@ -71,7 +72,9 @@ def trial_findings(model, provider, worker):
 def on_start(folder, code):
     """Variables that make the worker run `code` first."""
     folder.mkdir()
-    (folder / "sitecustomize.py").write_text(f"import os, sys\nif sys.orig_argv[1:] == [{str(SCRIPT)!r}]: {code}\n")
+    (folder / "sitecustomize.py").write_text(
+        f"import os, sys\nif sys.orig_argv[1:] == [{str(WORKER_SCRIPT)!r}]: {code}\n"
+    )
     return {"PYTHONPATH": str(folder)}
 
 
@@ -108,7 +111,7 @@ class TestSmoke:
         assert failure_of(smoke_test, find_interpreter(str(python)), Cache.default()) == (7, "genai-numpy")
 
     def test_no_genai(self):
-        assert edgebuild("smoke", "--python", old_ort_python(), expect=7).codes[0] == "genai-unusable"
+        assert edgebuild("smoke", "--python", old_ort_python(), expect=7).codes == ["genai-unusable"]
 
     def test_a_real_model(self):
         assert "Paris" in smoke_test(genai_interpreter(NEWEST), Cache.default(), model=str(smollm2())).text
@@ -188,7 +191,7 @@ class TestSurroundings:
 
     def test_a_known_fault_of_the_machine_is_reported(self, tmp_path, monkeypatch, heard):
         jetson = Target(name="orin", arch="aarch64", l4t="36.4.7", offline_cores=2)
-        monkeypatch.setattr("edgebuild.workflow.run.probe_root", lambda root: jetson)
+        monkeypatch.setattr("edgebuild.inference.launch.probe_root", lambda root: jetson)
         monkeypatch.setattr("edgebuild.inference.smoke.probe_root", lambda root: jetson)
         model = tiny_model(tmp_path / "model")
         ask(model, NEWEST, "Hi")
@@ -250,7 +253,7 @@ class TestProvider:
         assert model_trial(model, "cpu").run(Worker.of(genai_interpreter(NEWEST))).provider == "cpu"
 
     def test_a_silent_fall_back_to_the_cpu_is_a_failure(self, tmp_path):
-        on_cpu = ["sh", "-c", 'sed s/\\"cuda\\"/\\"cpu\\"/ | "$@"', "-", genai_python(NEWEST), SCRIPT]
+        on_cpu = ["sh", "-c", 'sed s/\\"cuda\\"/\\"cpu\\"/ | "$@"', "-", genai_python(NEWEST), WORKER_SCRIPT]
         assert failure_of(model_trial(tiny_model(tmp_path / "model"), "cuda").run, Worker(on_cpu)) == (
             7,
             "wrong-device",

@@ -26,6 +26,7 @@ from tests.support.models import OLDEST, failure_of, tiny_model
 from tests.support.parts import call
 
 NO_NETWORK = ("unshare", "-rn")
+ASK_THE_MODEL = "from edgebuild_runtime import Model; print(Model().ask('Hi'))"
 
 
 @pytest.fixture(autouse=True)
@@ -46,6 +47,8 @@ def test_setup_ends_in_an_answer_and_a_second_run_changes_nothing(tmp_path):
     assert first.stderr.index("The plan for linux-") < first.stderr.index("Installing")
     assert call(*first.json["setup"]["run"]).strip() == "mostly red"
     assert "onnxruntime-genai" in call("dash", "-c", ". genai/bin/activate && pip list").replace("_", "-")
+    assert call(venv / "bin/python", "-c", ASK_THE_MODEL).strip() == "no image"
+    assert answers(edgebuild("run", "--prompt", "Hi")) == [("no image", "cpu")]
 
     before = snapshot(venv)
     again = edgebuild("setup", *flags, "--offline", env={"EDGEBUILD_CACHE": tmp_path / "emptied"}, json=False)
@@ -55,6 +58,14 @@ def test_setup_ends_in_an_answer_and_a_second_run_changes_nothing(tmp_path):
     next(venv.glob("lib/*/site-packages/onnxruntime_genai/__init__.py")).write_text("raise ImportError")
     assert answers(edgebuild("setup", *flags)) == [("mostly red", "cpu")]
     assert edgebuild("setup", "--python", parts.python("3.8"), expect=3).codes == ["venv-in-use"]
+
+
+def test_an_environment_without_the_runtime_gains_it_when_there_is_a_network(tmp_path):
+    python = parts.make_venv(tmp_path / "genai", "onnxruntime-genai==0.9.2", "onnxruntime==1.22.0")
+    offline = edgebuild("setup", "--offline", env={"EDGEBUILD_CACHE": tmp_path / "empty"})
+    assert ("runtime-not-installed" in offline.codes, offline.json["setup"]["changed"]) == (True, False)
+    assert edgebuild("setup").json["setup"]["packages"]["onnxruntime-genai"] == "0.9.2"
+    assert call(python, "-c", ASK_THE_MODEL).strip() == "no image"
 
 
 def test_setup_carries_on_after_it_was_killed(tmp_path):
@@ -135,6 +146,8 @@ def test_a_bundle_installs_with_the_network_off_and_only_python_3_8(tmp_path):
     assert (answers(run), run.json["setup"]["changed"]) == ([("mostly red", "cpu")], False)
     assert call(*NO_NETWORK, *run.json["setup"]["run"]).strip() == "mostly red"
     assert "numpy" in call("genai/bin/pip", "list")
+    assert call("genai/bin/python", "-c", ASK_THE_MODEL).strip() == "no image"
+    assert run.json["results"][0]["prompt"].endswith("one short sentence.")
 
     assert edgebuild("setup", expect=3).codes == ["venv-in-use"]
     other = edgebuild("setup", "--bundle", made["path"], "--python", parts.python(), expect=3)

@@ -15,8 +15,10 @@ from tests.support.builds import ORT, elf_member
 from tests.support.cli import EDGEBUILD, Run, edgebuild
 from tests.support.containers import BASE_IMAGE, HOST_IMAGE, engine_with_images, running_engine
 from tests.support.farm import distcc_helper
+from tests.support.models import tiny_model
 from tests.support.parts import call, ort_headers, wheel
 from tests.support.roots import CANARY_ANSWER, arm_wheel, cuda_root, target_file
+from tests.support.servers import data_url, free_port, question, running
 
 CHECKOUT = Path(__file__).parents[2]
 IMAGES = ("--base-image", BASE_IMAGE, "--host-image", HOST_IMAGE)
@@ -111,7 +113,7 @@ def by_hand(engine, tmp_path):
     (context / "inputs").mkdir()
 
     def build(*flags, **arguments):
-        arguments |= {"BASE_IMAGE": BASE_IMAGE, "HOST_IMAGE": HOST_IMAGE, "RUNTIME_IMAGE": BASE_IMAGE}
+        arguments = {"BASE_IMAGE": BASE_IMAGE, "HOST_IMAGE": HOST_IMAGE, "RUNTIME_IMAGE": BASE_IMAGE} | arguments
         flags += tuple(f"--build-arg={name}={value}" for name, value in arguments.items())
         secrets = [f"--secret=id=ca,src={bundle}"] if (bundle := os.environ.get("PIP_CERT")) else []
         argv = ["docker", "build", "-f", "Dockerfile.jetson", "--network=host", *secrets, *flags, "."]
@@ -141,6 +143,29 @@ def test_published_genai_passes_the_self_test_in_the_runtime_image(engine, by_ha
     assert "mostly red" in log
     assert engine.docker("image", "inspect", "--format={{.Architecture}}", "genai:1") == "arm64\n"
     assert engine.docker("run", "--rm", "--init", "genai:1", "edgebuild", "--version").startswith("edgebuild ")
+
+
+def test_the_x86_64_image_serves_as_sagemaker_starts_it(engine, by_hand, tmp_path):
+    for requirement in (f"onnxruntime=={ORT}", "onnxruntime-genai==0.15.2"):
+        shutil.copy(wheel(requirement, version="3.11", arch="x86_64"), tmp_path / "context/inputs")
+    images = {"BASE_IMAGE": HOST_IMAGE, "RUNTIME_IMAGE": HOST_IMAGE}
+    by_hand("--tag=genai:x86", "--platform=linux/amd64", ROAD="prebuilt", ARCH="amd64", **images)
+    [image] = json.loads(engine.docker("image", "inspect", "genai:x86"))
+    assert (image["Architecture"], image["Config"]["Cmd"]) == ("amd64", ["edgebuild", "smoke"])
+
+    # The engine has no bridge, so the container shares this machine's network, and must keep to loopback.
+    port, model = free_port(), tiny_model(tmp_path / "model")
+    docker_run = ["docker", "run", "--rm", "--network=host", f"--volume={model}:/opt/ml/model:ro"]
+    variables = ["--env=EDGEBUILD_BIND=127.0.0.1", f"--env=SAGEMAKER_BIND_TO_PORT={port}"]
+    with running(*docker_run, *variables, "genai:x86", "serve", env=engine.env, port=port) as server:
+        body = {"messages": question(data_url())}
+        reply = server.send("POST", "/invocations", {"Host": "model.internal:8080"}, json=body)
+        assert reply.json()["choices"][0]["message"]["content"] == "mostly red"
+        server.process.terminate()  # Docker's client passes it on
+        assert server.process.wait(30) == 0
+    defaults = engine.docker("run", "--rm", "--network=none", "--env=COLUMNS=200", "genai:x86", "serve", "--help")
+    assert "Default: 8080." in defaults
+    assert "Default: 0.0.0.0." in defaults
 
 
 def test_a_checkout_gives_docker_the_same_files_as_cross_does(engine, tmp_path):

@@ -7,16 +7,19 @@ import msgspec
 import pytest
 
 from edgebuild.builder.record import load_record
+from edgebuild.inference.environment import SetupRecord
 from edgebuild.options import BuildOptions
 from edgebuild.packages.journal import FOLDER, changes_in
 from edgebuild.recipe.load import load_recipe
 from edgebuild.request.saved_plan import load_plan
+from edgebuild.system import documents
 from edgebuild.targets.file import load_target
 from tests.support.builds import snapshot
 from tests.support.upstream import DATA, write_files
 
 SAMPLES = DATA / "formats"
 READERS = {
+    "setup-record-1.json": lambda path: documents.load(path, SetupRecord, "record"),
     "target-1.json": lambda path: load_target(str(path)),
     "target-2.json": lambda path: load_target(str(path)),
     "recipe-2.toml": lambda path: load_recipe(str(path)),

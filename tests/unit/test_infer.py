@@ -12,13 +12,12 @@ from PIL import Image
 
 from edgebuild import events
 from edgebuild.errors import InputError, SmokeError
-from edgebuild.inference.images import FILE_LIMIT, read_image
+from edgebuild.inference.images import read_image
 from edgebuild.inference.preflight import require_valid_prompts
 from edgebuild.inference.providers import CudaFailedError, run_on_best_provider
 from edgebuild.inference.trials import model_trial
-from edgebuild.model.chat import chat_format, with_image_tags
-from edgebuild.model.config import read_config
-from tests.support.models import Heard, edit_config, edit_json, failure_of, tiny_model, tiny_text_model
+from edgebuild_runtime.images import FILE_LIMIT
+from tests.support.models import Heard, edit_config, failure_of, tiny_model
 from tests.support.pictures import PICTURES, save_picture
 
 
@@ -103,28 +102,7 @@ class TestPictures:
             assert read_image(path).startswith(b"\x89PNG")
 
 
-class TestChat:
-    @pytest.mark.parametrize(
-        ("template", "before"),
-        [
-            ("{{ '<|im_start|>' }}", "<|im_start|>user\n"),
-            ([{"name": "tools", "template": "<|end|>"}, {"name": "default", "template": "[INST]"}], "[INST] "),
-            (None, ""),
-        ],
-    )
-    def test_the_family_is_told_from_the_template(self, tmp_path, template, before):
-        model = tiny_text_model(tmp_path / "model")
-        edit_json(model / "tokenizer_config.json", lambda config: config.update(chat_template=template))
-        assert chat_format(model, read_config(model)).before == before
-
-    def test_a_template_in_its_own_file_comes_first(self, tmp_path):
-        model = tiny_text_model(tmp_path / "model")
-        (model / "chat_template.jinja").write_text("<start_of_turn>\r\n", encoding="utf-8-sig")
-        assert chat_format(model, read_config(model)).template == "<start_of_turn>\n"
-
-    def test_only_missing_image_tags_are_added(self):
-        assert with_image_tags("Is <|image_2|> the same?", 2) == "<|image_1|>\nIs <|image_2|> the same?"
-
+class TestPrompts:
     @pytest.mark.parametrize(
         "prompt", ["<|image_0|>", "<|image_2|>", "<|image_01|>", f"<|image_{10**30}|>", "<|image_1|> <|image_1|>"]
     )
@@ -133,9 +111,9 @@ class TestChat:
 
     def test_only_phi3_vision_is_shown_a_picture(self, tmp_path):
         model = tiny_model(tmp_path / "model")
-        assert len(model_trial(model, "cpu").request.images) == 1
+        assert len(model_trial(model, "cpu").job.request.images) == 1
         edit_config(model, {"model.type": "gemma3"})
-        assert model_trial(model, "cpu").request.images == ()
+        assert model_trial(model, "cpu").job.request.images == []
 
 
 @pytest.mark.parametrize(

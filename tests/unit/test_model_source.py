@@ -11,7 +11,7 @@ from edgebuild.model import selftest, store
 from edgebuild.model.catalogue import catalogue
 from edgebuild.model.config import read_config
 from edgebuild.model.graph import Use, read_graph
-from edgebuild.model.memory import memory_findings
+from edgebuild.model.memory import cautious_length, memory_findings
 from edgebuild.model.obtain import model_needs
 from edgebuild.model.selftest import self_test_model
 from edgebuild.model.source import HubModel, local_folder
@@ -123,14 +123,14 @@ class TestMemory:
     @pytest.mark.parametrize(("genai", "length"), [("0.4.0", 4608), ("0.15.2", 3840)])
     def test_an_orin_nano_holds_an_image_and_an_answer(self, genai, length):
         nano = msgspec.structs.replace(load_target("orin-jp6.2"), memory_mb=7620)
-        assert self.PHI3.cautious_length(nano, genai=genai) == length
+        assert cautious_length(self.PHI3, nano, genai=genai) == length
 
     def test_the_cautious_length_leaves_room_and_shrinks_with_the_batch(self):
         target = msgspec.structs.replace(load_target("orin-jp6.2"), memory_mb=8192)
-        length = self.PHI3.cautious_length(target)
+        length = cautious_length(self.PHI3, target)
         assert length >= 3072
         assert self.PHI3.bytes_at(length) < 5.5 * GIB
-        assert self.PHI3.cautious_length(target, batch=4) <= length / 4
+        assert cautious_length(self.PHI3, target, batch=4) <= length / 4
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,9 @@
 """Installing the wheels of a plan, and testing them where they are installed."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
+from edgebuild.binary.wheel import Wheel
 from edgebuild.builder.obtain import Obtained, PlanBuilder
 from edgebuild.builder.smoke import SmokeResult, smoke_test_plan
 from edgebuild.errors import SmokeError
@@ -36,12 +38,12 @@ def will_import(plan: Plan, interpreter: Interpreter, cache: Cache) -> bool:
     return installed is not None and installed.has_library
 
 
-def install_and_test(builder: PlanBuilder, obtained: Obtained) -> SmokeResult | None:
-    """An installation that fails its smoke test on the CPU too is undone."""
+def install_and_test(builder: PlanBuilder, obtained: Obtained, also: Sequence[Wheel] = ()) -> SmokeResult | None:
+    """An installation that fails its smoke test on the CPU too is undone. The wheels in `also` are part of it."""
     plan, machines, cache = builder.plan, builder.machines, builder.cache
     with opened(machines.interpreter) as environment:
         loader = loader_wheels(machines.builder, plan.toolkit, machines.cudnn_home, environment.versions(), cache)
-        change = add_wheels(environment, [*obtained.wheels, *loader], plan.pins, builder.wheelhouse)
+        change = add_wheels(environment, [*obtained.wheels, *loader, *also], plan.pins, builder.wheelhouse)
         try:
             return smoke_test_plan(plan, machines.interpreter, cache)
         except CudaFailedError:

@@ -1,4 +1,4 @@
-"""The build step of Dockerfile.jetson: `python -m edgebuild.cli.container build`."""
+"""The steps of Dockerfile.jetson, such as `python -m edgebuild.cli.container build`."""
 
 from dataclasses import dataclass
 
@@ -6,8 +6,9 @@ from invoke.collection import Collection
 
 from edgebuild.cli.command import Outcome, command
 from edgebuild.cli.commands.build import BuildFlags, build_rows
-from edgebuild.cli.flags import flag
+from edgebuild.cli.flags import Flags, flag
 from edgebuild.cli.program import Edgebuild
+from edgebuild.packages.runtime_wheel import runtime_wheel
 from edgebuild.workflow.in_container import build_inside, build_relayed
 
 
@@ -25,9 +26,15 @@ def build(flags: ContainerFlags) -> Outcome:
     return Outcome()
 
 
+@command
+def pack_runtime(flags: Flags) -> Outcome:
+    """Print the path of edgebuild_runtime's wheel."""
+    return Outcome(text=str(runtime_wheel(flags.cache).path))
+
+
 def _write_line(line: str) -> None:
     print(line, flush=True)  # noqa: T201
 
 
 if __name__ == "__main__":
-    Edgebuild(Collection(build)).run()
+    Edgebuild(Collection(build, pack_runtime)).run()

@@ -8,6 +8,7 @@ from pathlib import Path
 from msgspec import structs
 
 import edgebuild
+import edgebuild_runtime
 from edgebuild.builder.dependencies import source_folders
 from edgebuild.container.docker import Build
 from edgebuild.options import CrossOptions
@@ -62,8 +63,10 @@ def prepare_build(
 
 
 def copy_edgebuild(context: Path) -> None:
-    package = Path(edgebuild.__file__).parent
-    shutil.copytree(package, context / "src" / package.name, ignore=shutil.ignore_patterns("__pycache__", "shipped"))
+    for package in (edgebuild, edgebuild_runtime):
+        [folder] = package.__path__
+        ignore = shutil.ignore_patterns("__pycache__", "shipped")
+        shutil.copytree(folder, context / "src" / package.__name__, ignore=ignore)
     trees.copy_tree(shipped("recipes"), context / "recipes")
     for name in (DOCKERFILE, "pyproject.toml"):
         shutil.copyfile(shipped(name), context / name)

@@ -4,8 +4,6 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-import msgspec
-
 from edgebuild.audit.cached import audit, require
 from edgebuild.binary.wheel import Wheel, open_wheel
 from edgebuild.device.manifest import File, Manifest, Needs, PackedTrial, Shipment
@@ -21,17 +19,20 @@ from edgebuild.model.source import local_folder
 from edgebuild.options import ContentOptions
 from edgebuild.packages.loader_path import loader_folders, loader_wheel
 from edgebuild.packages.planned import prebuilt_wheels
+from edgebuild.packages.runtime_wheel import RUNTIME, runtime_wheel
 from edgebuild.packages.wheelhouse import Wheelhouse
 from edgebuild.plan.plan import Plan
 from edgebuild.system.cache import Cache
 from edgebuild.system.files import write_atomically
 from edgebuild.system.resources import guest_script
 from edgebuild.targets.distributions import CUDA_GENAI
+from edgebuild_runtime import gpu
+from edgebuild_runtime.folder import RELEASE_MODEL, RELEASE_SELF_TEST
 
 # Places in a release.
-MODEL = "model"
+MODEL = RELEASE_MODEL
 SHARED = "share/edgebuild"
-SELF_TEST = f"{SHARED}/self-test"
+SELF_TEST = RELEASE_SELF_TEST
 PICTURE = f"{SHARED}/red-disc.png"
 
 MODEL_FILE_LIMIT = 10_000
@@ -48,6 +49,8 @@ def wheels_to_ship(plan: Plan, given: Sequence[Wheel], options: ContentOptions, 
     for wheel in wheels:
         findings += audit(wheel.path, plan.target, cache)
     require(findings, force=options.force)
+    if not any(wheel.name == RUNTIME for wheel in wheels):
+        wheels.append(runtime_wheel(cache))
     wheels += wheelhouse.dependencies(wheels, [*plan.pins, "pip"], installed={})
     folders = loader_folders(plan.target, plan.toolkit)
     if folders:
@@ -59,15 +62,16 @@ def pack(plan: Plan, wheels: Sequence[Wheel], options: ContentOptions, cache: Ca
     has_cuda = any(wheel.name == CUDA_GENAI for wheel in wheels)
     providers: list[Provider] = ["cpu", "cuda"] if has_cuda else ["cpu"]
     paths = {f"wheels/{wheel.filename}": wheel.path for wheel in wheels}
-    for name in ("run_model.py", "describe_gpu.py"):
-        paths[f"{SHARED}/{name}"] = guest_script(name)
+    paths[f"{SHARED}/run_model.py"] = guest_script("run_model.py")
+    paths[f"{SHARED}/describe_gpu.py"] = Path(gpu.__file__)
     paths[PICTURE] = example_picture(cache)
 
     trials: dict[str, list[PackedTrial]] = {"cpu": [], "cuda": []}
     for provider in providers:
         place = f"{SELF_TEST}-{provider}"
-        paths |= _files_of(self_test_model(export_for(plan.genai or ""), provider, cache), place)
-        trials[provider].append(_packed(f"genai {plan.genai}", self_test_trial(place, provider)))
+        self_test = self_test_model(export_for(plan.genai or ""), provider, cache)
+        paths |= _files_of(self_test, place)
+        trials[provider].append(_packed(f"genai {plan.genai}", self_test_trial(self_test, provider, place)))
 
     model_name = ""
     if options.model:
@@ -124,7 +128,7 @@ def _described(place: str, path: Path, cache: Cache) -> File:
 
 
 def _packed(subject: str, trial: Trial) -> PackedTrial:
-    return PackedTrial(subject, msgspec.to_builtins(trial.request), trial.expected)
+    return PackedTrial(subject, trial.job.to_fields(), trial.expected)
 
 
 def _unpacked_bytes(wheel: Wheel) -> int:

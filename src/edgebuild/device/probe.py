@@ -9,11 +9,11 @@ from msgspec.structs import replace
 
 from edgebuild.device.installer import Installer
 from edgebuild.device.protocol import Description
-from edgebuild.system.resources import guest_script
 from edgebuild.targets.distributions import WATCHED_DISTRIBUTIONS, Distribution
 from edgebuild.targets.probe_root import probe_root
 from edgebuild.targets.root import Root
 from edgebuild.targets.target import Target
+from edgebuild_runtime import gpu
 
 READ = (
     "etc/os-release",
@@ -50,7 +50,7 @@ LISTED = (
 
 
 def probe_device(installer: Installer) -> Target:
-    gpu_script = guest_script("describe_gpu.py").read_text()
+    gpu_script = Path(gpu.__file__).read_text()
     request = {"do": "describe", "read": READ, "listed": LISTED, "gpu_script": gpu_script}
     return target_of(installer.ask(request, Description))
 

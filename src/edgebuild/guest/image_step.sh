@@ -3,7 +3,7 @@
 set -eu
 
 home=/opt/edgebuild
-libraries=/usr/lib/aarch64-linux-gnu
+libraries=/usr/lib/$(uname -m)-linux-gnu
 
 # Both are secrets, so that neither a password nor a company's certificates end up in an image.
 if [ -s /run/secrets/settings ]; then
@@ -55,9 +55,9 @@ step_build() {
 
 # NVIDIA's runtime images have CUDA's libraries, but not cuDNN's, which ONNX Runtime loads.
 step_cudnn() {
-    set -- /base$libraries/libcudnn*.so.[0-9]*
+    set -- /base"$libraries"/libcudnn*.so.[0-9]*
     if [ -e "$1" ] && [ ! -e "${1#/base}" ]; then
-        cp -a "$@" $libraries
+        cp -a "$@" "$libraries"
         ldconfig
     fi
 }
@@ -66,6 +66,11 @@ step_runtime() {
     ln -s $home/venv/bin/edgebuild /usr/local/bin/edgebuild
     python3 -m venv --without-pip "$VIRTUAL_ENV"
     for wheel in /out/*/*.whl; do set -- "$@" --wheel "$wheel"; done
+    case $* in */onnxruntime_genai*)
+        runtime=$($home/venv/bin/python -m edgebuild.cli.container pack-runtime)
+        set -- --wheel "$runtime" "$@"
+        ;;
+    esac
     edgebuild install "$@"
     case $* in */onnxruntime_genai*) edgebuild smoke --provider cpu ;; esac
 }

@@ -7,18 +7,20 @@ from pathlib import Path
 from edgebuild import events
 from edgebuild.errors import InputError, RefusalError
 from edgebuild.findings import forced, has_errors
+from edgebuild.inference.prompts import runtime_errors
 from edgebuild.inference.protocol import GenaiInfo
-from edgebuild.model.chat import image_tags
 from edgebuild.model.compatibility import RuntimeVersions
 from edgebuild.model.config import Config
 from edgebuild.model.inspection import inspect_folder
-from edgebuild.model.memory import USEFUL_LENGTH, Footprint, memory_findings
+from edgebuild.model.memory import cautious_length, memory_findings
 from edgebuild.system.cache import Cache
 from edgebuild.system.versions import satisfies
 from edgebuild.targets.interpreter import Interpreter
 from edgebuild.targets.target import Target
+from edgebuild_runtime.chat import IMAGE_LIMIT, with_image_tags
+from edgebuild_runtime.memory import USEFUL_LENGTH, Footprint
 
-PROMPT_LIMIT, IMAGE_LIMIT = 64, 16
+PROMPT_LIMIT = 64
 
 
 def require_valid_prompts(prompts: Sequence[str], *, images: int) -> None:
@@ -28,13 +30,8 @@ def require_valid_prompts(prompts: Sequence[str], *, images: int) -> None:
     for prompt in prompts:
         if re.search("[\ud800-\udfff]", prompt):
             raise InputError("flag-invalid", "A --prompt is not valid UTF-8.", "Check the terminal's encoding.")
-        for tag in re.findall(r"<\|image_\d+\|>", prompt):
-            if tag not in image_tags(images):
-                message = f"A prompt has the tag {tag}, which names none of the {images} images given."
-                raise InputError("flag-invalid", message, "Tags count from <|image_1|>. Give one --image for each.")
-            if prompt.count(tag) > 1:
-                message = f"A prompt has the tag {tag} more than once."
-                raise InputError("flag-invalid", message, "Place each image once, or give the same --image again.")
+        with runtime_errors("Tags count from <|image_1|>, and each stands once. Give one --image for each."):
+            with_image_tags(prompt, images)
 
 
 def require_runnable(folder: Path, info: GenaiInfo, interpreter: Interpreter, cache: Cache) -> Footprint:
@@ -57,7 +54,7 @@ def require_image_support(config: Config, info: GenaiInfo, *, images: int) -> No
 
 def choose_max_length(footprint: Footprint, machine: Target, *, batch: int, genai: str) -> int:
     """Where memory is tight the estimate may be too cautious, so a useful length is tried anyway, with a warning."""
-    cautious = footprint.cautious_length(machine, batch=batch, genai=genai)
+    cautious = cautious_length(footprint, machine, batch=batch, genai=genai)
     useful = min(USEFUL_LENGTH // batch, footprint.context_length)
     if cautious < useful:
         events.report(*forced(memory_findings(footprint, machine, useful, genai=genai)))

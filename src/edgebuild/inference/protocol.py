@@ -1,23 +1,34 @@
-"""What edgebuild and guest/run_model.py say to each other: one request in, one event a line out."""
+"""The worker's events as edgebuild reads them. edgebuild_runtime.protocol describes the exchange."""
+
+from dataclasses import dataclass
+from typing import Any
 
 import msgspec
 
 from edgebuild.findings import Finding, error
-from edgebuild.model.chat import Chat
 from edgebuild.model.exports import Provider
 from edgebuild.system.versions import satisfies
+from edgebuild_runtime.messages import Request
 
 
-class GenerationRequest(msgspec.Struct, frozen=True, kw_only=True):
-    """Complete in itself but for `model`, a folder on the machine where the worker runs."""
+@dataclass(frozen=True, kw_only=True)
+class Job:
+    """All that one worker does. It is complete in itself but for `model`, a folder on the worker's machine."""
 
     model: str
     provider: Provider
-    prompts: tuple[str, ...]
-    images: tuple[bytes, ...] = ()  # RGB PNG files, shown with each prompt
-    chat: Chat
-    max_new_tokens: int
     max_length: int  # of a prompt and its answer together
+    questions: tuple[str, ...]  # the request's prompts, before the chat format was applied
+    request: Request
+
+    def to_fields(self) -> dict[str, Any]:
+        return {
+            "model": self.model,
+            "provider": self.provider,
+            "max_length": self.max_length,
+            "questions": self.questions,
+            **self.request.to_fields(),
+        }
 
 
 class _Event(msgspec.Struct, frozen=True, tag_field="event"):
@@ -42,12 +53,8 @@ class Loaded(_Event, frozen=True, tag="loaded"):
     device: str
 
 
-class Unformatted(_Event, frozen=True, tag="unformatted"):
-    """No chat format could be applied to a prompt."""
-
-
 class Text(_Event, frozen=True, tag="text"):
-    """More of the answer that comes next. Empty text shows that the worker is alive."""
+    """More of the answer that comes next."""
 
     text: str
 
@@ -62,15 +69,18 @@ class Answered(_Event, frozen=True, tag="answer"):
     peak_memory_mb: int  # resident memory of the worker
 
 
-class TooLong(_Event, frozen=True, tag="too-long"):
-    tokens: int
+class Refused(_Event, frozen=True, tag="refused"):
+    code: str
+    message: str
+    tokens: int = 0
+    limit: int = 0
 
 
 class Failed(_Event, frozen=True, tag="failed"):
     message: str
 
 
-Event = GenaiInfo | Loaded | Unformatted | Text | Answered | TooLong | Failed
+Event = GenaiInfo | Loaded | Text | Answered | Refused | Failed
 
 
 class Answer(msgspec.Struct, frozen=True, kw_only=True):

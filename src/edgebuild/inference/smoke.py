@@ -48,7 +48,7 @@ def smoke_test(
             subject, trial = model, model_trial(folder, device)
         else:
             folder = self_test_model(export_for(info.genai), device, cache)
-            subject, trial = f"genai {info.genai}", self_test_trial(str(folder), device)
+            subject, trial = f"genai {info.genai}", self_test_trial(folder, device)
         with events.step(f"Testing {subject} on {device.upper()}"):
             return trial.run(worker)
 

@@ -6,10 +6,10 @@ from pathlib import Path
 import msgspec
 
 from edgebuild.model.exports import Export, Provider, export_for, export_need
-from edgebuild.model.memory import Footprint
 from edgebuild.model.needs import KernelUse, Need
 from edgebuild.model.survey import Survey
 from edgebuild.system import documents
+from edgebuild_runtime.memory import Footprint
 
 _KV_BYTES = {"cuda": 2, "cpu": 4}
 

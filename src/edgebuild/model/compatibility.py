@@ -8,6 +8,7 @@ import msgspec
 
 from edgebuild.errors import InputError
 from edgebuild.findings import Finding
+from edgebuild.model.memory import cautious_length
 from edgebuild.model.settings import genai_complaints
 from edgebuild.model.survey import Survey
 from edgebuild.ort.locate import named_runtime
@@ -87,7 +88,7 @@ class ModelReport(msgspec.Struct, frozen=True, kw_only=True):
             report,
             weight_bytes=survey.footprint.weight_bytes,
             kv_bytes_per_token=survey.footprint.kv_bytes_per_token,
-            max_length=survey.footprint.cautious_length(target, genai=versions.genai) if target.memory_mb else None,
+            max_length=cautious_length(survey.footprint, target, genai=versions.genai) if target.memory_mb else None,
         )
 
 

@@ -21,11 +21,11 @@ from edgebuild.model.demands import demands_of, ort_needs
 from edgebuild.model.exports import export_need
 from edgebuild.model.graph import Graph, Port, read_graph
 from edgebuild.model.kernels import kernel_use
-from edgebuild.model.memory import Footprint
 from edgebuild.model.needs import Need
 from edgebuild.model.repairs import Repair
 from edgebuild.model.survey import Caution, Survey
 from edgebuild.system.files import read_limited
+from edgebuild_runtime.memory import Footprint
 
 _LFS_POINTER = b"version https://git-lfs"
 _AGAIN = "Download the model again; `edgebuild pull` verifies each file."

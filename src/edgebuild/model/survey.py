@@ -9,11 +9,11 @@ from typing import NamedTuple
 from edgebuild.findings import Finding, error, warning
 from edgebuild.model.config import CONFIG_NAME, CORRECT, Document
 from edgebuild.model.demands import Demand, beyond_all_releases, unmet_by
-from edgebuild.model.memory import Footprint
 from edgebuild.model.needs import PHI_3_KERNELS, KernelUse, Need
 from edgebuild.model.repairs import FIX, Repair
 from edgebuild.ort.operators import Operators
 from edgebuild.system.versions import satisfies, tightest
+from edgebuild_runtime.memory import Footprint
 
 _FIXES = {
     "model-export": "`edgebuild pull --model phi-3-vision` takes the export that suits the installed genai; "

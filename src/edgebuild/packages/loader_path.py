@@ -1,26 +1,23 @@
 """The folders that the loader must be told of, as a wheel, so that they are installed and undone with the rest."""
 
-import hashlib
 import os
 import re
 import shutil
-import zipfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
-from edgebuild.binary.wheel import Wheel, read_wheel, record_hash
+from edgebuild.binary.wheel import Wheel
+from edgebuild.packages.packing import pack_wheel
 from edgebuild.system import process
-from edgebuild.system.cache import Cache, fingerprint
-from edgebuild.system.files import replacing
+from edgebuild.system.cache import Cache
 from edgebuild.system.resources import guest_script
 from edgebuild.system.versions import major
 from edgebuild.targets import jetson
 from edgebuild.targets.target import SYSTEM_CUDNN_HOME, Target, Toolkit
 
 _NAME = "edgebuild_loader_path"
-_INFO = f"{_NAME}-1.dist-info"
 
 
 def loader_folders(target: Target, toolkit: Toolkit | None) -> list[str]:
@@ -59,19 +56,11 @@ def loader_wheels(
 
 
 def loader_wheel(folders: Sequence[str], cache: Cache) -> Wheel:
-    members = {
+    files = {
         f"{_NAME}.py": guest_script("loader_path.py").read_text(),
         f"{_NAME}.pth": f"import {_NAME}; {_NAME}.require({list(folders)!a})\n",
-        f"{_INFO}/METADATA": f"Metadata-Version: 2.1\nName: {_NAME}\nVersion: 1\n",
-        f"{_INFO}/WHEEL": "Wheel-Version: 1.0\nGenerator: edgebuild\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
     }
-    rows = [f"{name},{_digest(text)},{len(text.encode())}\n" for name, text in members.items()]
-    members[f"{_INFO}/RECORD"] = "".join([*rows, f"{_INFO}/RECORD,,\n"])
-    path = cache.entry("wheels", f"loader-{fingerprint(members)}") / f"{_NAME}-1-py3-none-any.whl"
-    with replacing(path) as draft, zipfile.ZipFile(draft, "w") as archive:
-        for name, text in members.items():
-            archive.writestr(zipfile.ZipInfo(name), text)
-    return read_wheel(path)
+    return pack_wheel(_NAME, "1", files, cache)
 
 
 def _with_own_driver(toolkit: Toolkit) -> list[str]:
@@ -95,7 +84,3 @@ def _registered(soname: str) -> Path | None:
     listing = process.run([ldconfig, "-p"], timeout=60).stdout
     found = re.search(rf"^\s*{re.escape(soname)} .* => (.+)$", listing, re.MULTILINE)
     return Path(found[1]).resolve() if found else None
-
-
-def _digest(text: str) -> str:
-    return record_hash(hashlib.sha256(text.encode()).hexdigest())

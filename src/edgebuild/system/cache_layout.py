@@ -94,8 +94,9 @@ def _sources(folder: Path) -> Iterator[Path]:
 
 
 def _wheels(folder: Path) -> Iterator[Path]:
-    for loader in _named(folder, f"loader-{_KEY}"):
-        yield from loader.glob("edgebuild_loader_path-*.whl")
+    for packed in _named(folder, f"(loader|own)-{_KEY}"):
+        yield from packed.glob("edgebuild_loader_path-*.whl")
+        yield from packed.glob("edgebuild_runtime-*.whl")
     for shelf in _named(folder, r"\w+-py[\d.]+-[0-9a-f]{8}"):
         yield from drafts_in(shelf)
         yield from shelf.glob("*.whl.part")

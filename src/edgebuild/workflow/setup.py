@@ -9,15 +9,19 @@ from edgebuild import events
 from edgebuild.builder.installation import install_and_test
 from edgebuild.builder.obtain import PlanBuilder
 from edgebuild.builder.smoke import SmokeResult, smoke_test_model
+from edgebuild.device import service
 from edgebuild.device import setup as device
 from edgebuild.device.bundle import read_bundle
 from edgebuild.device.installer import Installer
 from edgebuild.device.setup import SetupPreview, SetupResult
 from edgebuild.device.system_packages import run_with_consent, with_package_lists
 from edgebuild.errors import InputError
-from edgebuild.options import DEFAULT_VENV, SetupOptions
-from edgebuild.packages.environment import Environment
+from edgebuild.inference.environment import default_venv, record_model
+from edgebuild.options import SetupOptions
+from edgebuild.packages.environment import Environment, opened
+from edgebuild.packages.runtime_wheel import runtime_with_dependencies
 from edgebuild.packages.venv import create_venv, is_venv
+from edgebuild.packages.wheelhouse import Wheelhouse
 from edgebuild.plan.plan import Plan
 from edgebuild.plan.provision import with_system_packages
 from edgebuild.plan.request import Request
@@ -35,9 +39,18 @@ from edgebuild.targets.machines import Machines
 def setup(options: SetupOptions, cache: Cache) -> SetupResult:
     if options.target:
         raise InputError("flag-invalid", "A target can only be previewed from here.", "Call `preview_setup`.")
+    if options.service:
+        service.require_systemd()
     if options.bundle:
-        return _from_bundle(options.bundle, _venv(options), options, cache)
-    return _from_plan(_venv(options), options, cache)
+        result = _from_bundle(options.bundle, _venv(options), options, cache)
+    else:
+        result = _from_plan(_venv(options), options, cache)
+    if options.service:
+        run_with_consent(
+            service.installing_commands(result.venv, result.model, changed=result.changed), yes=options.yes
+        )
+        events.publish("service", service.UNIT)
+    return result
 
 
 def preview_setup(options: SetupOptions, cache: Cache) -> SetupPreview:
@@ -50,7 +63,7 @@ def preview_setup(options: SetupOptions, cache: Cache) -> SetupPreview:
 
 
 def _venv(options: SetupOptions) -> Path:
-    return options.venv or Path(DEFAULT_VENV).expanduser()
+    return options.venv or default_venv()
 
 
 def _from_plan(venv: Path, options: SetupOptions, cache: Cache) -> SetupResult:
@@ -63,6 +76,8 @@ def _from_plan(venv: Path, options: SetupOptions, cache: Cache) -> SetupResult:
     smoke_test = device.passing_self_test(machines.interpreter, cache) if to_keep else None
     if to_keep and smoke_test:
         plan = decide(to_keep)
+        with opened(machines.interpreter) as environment:
+            environment.install(runtime_with_dependencies(environment, Wheelhouse.of(machines.target, cache)))
     else:
         plan, machines = _provision(request, machines, venv, options, cache)
         smoke_test = _install(plan, machines, options, cache)
@@ -70,6 +85,7 @@ def _from_plan(venv: Path, options: SetupOptions, cache: Cache) -> SetupResult:
         smoke_test = smoke_test_model(plan.model, machines.interpreter, cache)
 
     model = device.model_to_try(plan, smoke_test, cache)
+    record_model(venv, plan.model, model)
     return SetupResult(
         venv=venv,
         packages=Environment(machines.interpreter).versions(),
@@ -101,8 +117,10 @@ def _provision(
 
 def _install(plan: Plan, machines: Machines, options: SetupOptions, cache: Cache) -> SmokeResult:
     builder = PlanBuilder(structs.replace(plan, pins=(*plan.pins, "pip")), machines, options.for_build, cache)
-    builder.fetch_requirements(Environment(machines.interpreter).versions())
-    smoke_test = install_and_test(builder, builder.obtain())
+    environment = Environment(machines.interpreter)
+    builder.fetch_requirements(environment.versions())
+    runtime = runtime_with_dependencies(environment, builder.wheelhouse)
+    smoke_test = install_and_test(builder, builder.obtain(), also=runtime)
     assert smoke_test is not None  # genai always has one
     return smoke_test
 

@@ -7,14 +7,29 @@ from edgebuild import api, events
 from edgebuild.cli.command import Outcome, command
 from edgebuild.cli.commands.smoke import WorkerFlags
 from edgebuild.cli.flags import flag
+from edgebuild.options import DEFAULT_VENV
 
 
 @dataclass(frozen=True, kw_only=True)
-class RunFlags(WorkerFlags):
-    model: str = flag("A folder, a catalogue name such as phi-3-vision, or a Hugging Face id.")
+class ModelFlags(WorkerFlags):
+    """What every task takes that uses the model of `setup`."""
+
+    python: str | None = flag("The Python to use. Default: the active one if it has genai, else that of --venv.", None)
+    venv: Path | None = flag(f"The environment that `setup` or a bundle made. Default: {DEFAULT_VENV}.", None)
+    model: str | None = flag("A folder, catalogue name or Hugging Face id. Default: the one that `setup` chose.", None)
+
+
+@dataclass(frozen=True, kw_only=True)
+class AnswerFlags(ModelFlags):
+    system: str | None = flag("Instructions that come before the first prompt.", None)
+    temperature: float = flag("How freely tokens are chosen, such as 0.7. Default: 0, the likeliest one.", 0.0)
+    max_new_tokens: int = flag("The longest answer, in tokens. Default: 256.", 256)
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunFlags(AnswerFlags):
     prompt: tuple[str, ...] = flag("What to ask. Repeat it for several answers.")
     image: tuple[Path, ...] = flag("A picture to show with each prompt. Repeat it for several.", ())
-    max_new_tokens: int = flag("The longest answer, in tokens. Default: 256.", 256)
 
 
 @command
@@ -24,8 +39,11 @@ def run(flags: RunFlags) -> Outcome:
         flags.model,
         flags.prompt,
         images=flags.image,
+        system=flags.system,
+        temperature=flags.temperature,
         max_new_tokens=flags.max_new_tokens,
         python=flags.python,
+        venv=flags.venv,
         provider=flags.provider,
         timeout=flags.timeout,
         cache=flags.cache,

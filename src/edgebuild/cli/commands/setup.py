@@ -34,6 +34,8 @@ def setup(flags: SetupFlags) -> Outcome:
         ("your scripts", shlex.join([".", str(result.venv / "bin/activate")])),
         ("try", shlex.join(run)),
     ]
+    if flags.service:
+        rows.append(("service", "systemctl status edgebuild-serve"))
     return Outcome(rows=rows)
 
 

@@ -42,7 +42,7 @@ def _answer(environment: Path, trial: Dict[str, Any], seconds: int) -> Event:
             event = json.loads(line)
             heard[event.pop("event")] = event
     if "answer" not in heard:
-        cause = heard.get("failed", {}).get("message") or _how_it_ended(done)
+        cause = heard.get("failed", heard.get("refused", {})).get("message") or _how_it_ended(done)
         raise SmokeError("worker-failed", f"genai did not answer.\n{cause}", _FIX, f"{done.stderr[-20000:]}\n{cause}")
     device, text = heard["loaded"]["device"], heard["answer"]["text"]
     if device != request["provider"]:
@@ -51,8 +51,9 @@ def _answer(environment: Path, trial: Dict[str, Any], seconds: int) -> Event:
     if not re.search(trial["expected"], text, re.IGNORECASE):
         message = f"The model ran on {device}, but its answer is wrong.\nIt said {text!r}, not {trial['expected']}"
         raise SmokeError("wrong-answer", message, _FIX)
+    questions = request.get("questions") or request["prompts"]  # older workers applied the chat format themselves
     return {
-        "prompt": request["prompts"][0],
+        "prompt": questions[0],
         "provider": device,
         "genai": heard["installed"]["genai"],
         **heard["answer"],

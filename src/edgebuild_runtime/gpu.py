@@ -1,15 +1,16 @@
-"""Print the SM of the first GPU that the CUDA driver can use, or nothing."""
+"""Asking the CUDA driver for a GPU. As a script, this prints the first one's SM, or nothing."""
 
 import ctypes
+from typing import Optional
 
 CAPABILITY_MAJOR, CAPABILITY_MINOR = 75, 76  # CUdevice_attribute
 
 
-def main() -> None:
+def visible_sm() -> Optional[int]:
     try:
         driver = ctypes.CDLL("libcuda.so.1")
     except OSError:
-        return
+        return None
     device, major, minor = ctypes.c_int(), ctypes.c_int(), ctypes.c_int()
     failed = (
         driver.cuInit(0)
@@ -17,9 +18,8 @@ def main() -> None:
         or driver.cuDeviceGetAttribute(ctypes.byref(major), CAPABILITY_MAJOR, device)
         or driver.cuDeviceGetAttribute(ctypes.byref(minor), CAPABILITY_MINOR, device)
     )
-    if not failed:
-        print(major.value * 10 + minor.value)
+    return None if failed else major.value * 10 + minor.value
 
 
 if __name__ == "__main__":
-    main()
+    print(visible_sm() or "")  # noqa: T201

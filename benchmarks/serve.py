@@ -1,0 +1,141 @@
+"""`serve` against a bare genai loop, during a prefill, and under load with a leaking genai whose worker is killed."""
+
+import http.client
+import itertools
+import json
+import os
+import re
+import signal
+import statistics
+import subprocess
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import openai
+
+from benchmarks.figures import Figure
+from tests.support.builds import wait_until
+from tests.support.models import BARE_GENAI, NEWEST, genai_python, smollm2, tiny_model
+from tests.support.pictures import BLUE, GREEN, RED
+from tests.support.servers import LEAKING, Server, data_url, leaking_python, question, serving
+
+ROUNDS = 7
+NEW_TOKENS = 128
+SHORT_REQUESTS = 200
+PREFILL_WORDS = 2000
+IMAGE_REQUESTS = 500
+CLIENTS = 8
+
+_STORY = (
+    "<|im_start|>system\nYou are a helpful AI assistant named SmolLM, trained by Hugging Face<|im_end|>\n"
+    "<|im_start|>user\nWrite a long story about a small dog that lives on a ship.<|im_end|>\n<|im_start|>assistant\n"
+)
+_COLOURS = {"mostly red": RED, "mostly green": GREEN, "mostly blue": BLUE}
+
+
+def _bare_speed() -> float:
+    output = subprocess.check_output([genai_python(NEWEST), BARE_GENAI, smollm2(), _STORY, str(NEW_TOKENS)])
+    return json.loads(output)["tokens_per_second"]
+
+
+def _streamed_speed(server: Server) -> float:
+    """As OpenAI's client sees it, from the first token to the end."""
+    options = {"max_tokens": NEW_TOKENS, "stream": True, "stream_options": {"include_usage": True}}
+    stream = server.openai.completions.create(model="any", prompt=_STORY, **options)
+    next(stream)
+    started = time.perf_counter()
+    *_, last = stream
+    return (last.usage.completion_tokens - 1) / (time.perf_counter() - started)
+
+
+def _slowest_ping_during_a_prefill(server: Server) -> Figure:
+    pings = []
+    with ThreadPoolExecutor(1) as pool:
+        started = time.perf_counter()
+        prefill = pool.submit(server.ask, question(text="word " * PREFILL_WORDS), max_tokens=1)
+        while not prefill.done():
+            sent = time.perf_counter()
+            server.send("GET", "/ping").raise_for_status()
+            pings.append(time.perf_counter() - sent)
+            time.sleep(0.05)
+        tokens, seconds = prefill.result().usage.prompt_tokens, time.perf_counter() - started
+    baseline = f"the prefill of {tokens} tokens, {seconds:.1f} s"
+    return Figure("`/ping` during a prefill, the slowest", 1000 * max(pings), "ms", at_most=100, baseline=baseline)
+
+
+def serve_against_bare_genai(scratch: Path) -> list[Figure]:
+    with serving(genai_python(NEWEST), smollm2()) as server:
+        # In turns, and the best of each, since other work on the machine can only slow a run.
+        bare = streamed = 0.0
+        for _ in range(ROUNDS):
+            bare = max(bare, _bare_speed())
+            streamed = max(streamed, _streamed_speed(server))
+        baseline = f"a bare genai loop, {bare:.1f} tokens/s"
+        speed = Figure("`serve` on SmolLM2, streaming", 100 * streamed / bare, "%", at_least=97, baseline=baseline)
+        return [speed, _slowest_ping_during_a_prefill(server)]
+
+
+def cost_of_a_request(scratch: Path) -> list[Figure]:
+    """The whole round trip on the self-test model. The model's own time is in it, so this is an upper bound."""
+    body = json.dumps({"messages": question(text="Hello"), "max_tokens": 4})
+    times = []
+    with serving(genai_python(NEWEST), tiny_model(scratch / "tiny")) as server:
+        for _ in range(SHORT_REQUESTS):
+            started = time.perf_counter()
+            connection = http.client.HTTPConnection("127.0.0.1", server.port)
+            connection.request("POST", "/v1/chat/completions", body)
+            reply = json.load(connection.getresponse())
+            connection.close()
+            times.append(time.perf_counter() - started)
+            assert reply["choices"][0]["message"]["content"] == "no image"
+    name = "A whole text request to `serve` with the self-test model, the median"
+    return [Figure(name, 1000 * statistics.median(times), "ms", at_most=15)]
+
+
+def _resident_mb(pid: int | None) -> float:
+    try:
+        found = re.search(r"VmRSS:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())
+    except OSError:
+        return 0
+    return int(found[1]) * 1024 / 1e6 if found else 0
+
+
+def _outcome(server: Server, expected: str) -> str:
+    try:
+        answer = server.answer(question(data_url(_COLOURS[expected])))
+    except openai.APIError:
+        return "failed"
+    return "right" if answer == expected else "wrong"
+
+
+def images_under_load(scratch: Path) -> list[Figure]:
+    expected = list(itertools.islice(itertools.cycle(_COLOURS), IMAGE_REQUESTS))
+    with (
+        serving(leaking_python(), tiny_model(scratch / "tiny", LEAKING)) as server,
+        ThreadPoolExecutor(CLIENTS) as pool,
+    ):
+        server.answer(question(data_url()))
+        first_mb = peak_mb = _resident_mb(server.worker())
+        futures = [pool.submit(_outcome, server, answer) for answer in expected]
+        while not all(future.done() for future in futures):
+            peak_mb = max(peak_mb, _resident_mb(server.health["worker_pid"]))
+            time.sleep(0.1)
+        right = [future.result() for future in futures].count("right")
+        replaced = server.metric("worker_replacements_total", reason="leaked")
+
+        futures = [pool.submit(_outcome, server, answer) for answer in expected[: 3 * CLIENTS]]
+        wait_until(futures[0].done)
+        os.kill(server.worker(), signal.SIGKILL)
+        lost = sum(future.result() != "right" for future in futures)
+
+    name = f"{IMAGE_REQUESTS} image requests from {CLIENTS} clients on genai {LEAKING}"
+    memory = f"{first_mb:.0f} MB after one request; {replaced:.0f} workers were replaced"
+    return [
+        Figure(f"{name}, right answers", right, "requests", at_least=IMAGE_REQUESTS),
+        Figure(f"{name}, the worker's growth", peak_mb - first_mb, "MB", at_most=700, baseline=memory),
+        Figure("Lost when the worker is killed under that load", lost, "requests", at_most=1),
+    ]
+
+
+BENCHMARKS = (serve_against_bare_genai, cost_of_a_request, images_under_load)

@@ -1,0 +1,74 @@
+"""The environment and the model that a command uses when no flag names them."""
+
+from pathlib import Path
+
+import msgspec
+
+from edgebuild.errors import InputError, SmokeError
+from edgebuild.model.source import local_folder
+from edgebuild.options import DEFAULT_VENV
+from edgebuild.packages.environment import recovered_interpreter
+from edgebuild.packages.venv import is_venv
+from edgebuild.system import documents
+from edgebuild.system.files import write_atomically
+from edgebuild.targets.interpreter import Interpreter
+from edgebuild_runtime.folder import SETUP_RECORD, SETUP_RECORD_FORMAT
+
+
+class SetupRecord(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """What `setup` chose. edgebuild goes by `model`, which it can get again after `clean`; `Model()` reads `folder`."""
+
+    format: int = SETUP_RECORD_FORMAT
+    model: str | None  # as --model takes it; None is the self-test model
+    folder: str
+
+
+def read_record(venv: Path) -> SetupRecord | None:
+    if not (venv / SETUP_RECORD).is_file():
+        return None
+    return documents.load(venv / SETUP_RECORD, SetupRecord, "record of `setup`", newest_format=SETUP_RECORD_FORMAT)
+
+
+def record_model(venv: Path, model: str | None, folder: Path) -> None:
+    """A `setup` that only runs the self-test leaves the real model of an earlier one in place."""
+    try:
+        earlier = read_record(venv)
+    except InputError:
+        earlier = None  # `setup` is what repairs it
+    if model is None and earlier and earlier.model:
+        return
+    if model and local_folder(model):
+        model = str(folder.absolute())
+    record = SetupRecord(model=model, folder=str(folder.absolute()))
+    if record != earlier:
+        (venv / SETUP_RECORD).parent.mkdir(parents=True, exist_ok=True)
+        write_atomically(venv / SETUP_RECORD, documents.to_json(record))
+
+
+def default_venv() -> Path:
+    return Path(DEFAULT_VENV).expanduser()
+
+
+def choose_interpreter(python: str | None, venv: Path | None) -> Interpreter:
+    """--python, else --venv, else the active environment if it has genai, else the one that `setup` makes."""
+    if python:
+        return recovered_interpreter(python)
+    if venv and not is_venv(venv):
+        fix = "Check --venv, or make it with `edgebuild setup`."
+        raise InputError("python-missing", f"There is no environment at {venv}.", fix)
+    if venv:
+        return recovered_interpreter(str(venv))
+    active = recovered_interpreter(None)
+    if _has_genai(active):
+        return active
+    if is_venv(default_venv()):
+        return recovered_interpreter(str(default_venv()))
+    raise SmokeError(
+        "genai-unusable",
+        f"{active.executable} has no onnxruntime-genai, and there is no environment at {DEFAULT_VENV}.",
+        "Run `edgebuild setup`, or name an environment that has genai with --venv or --python.",
+    )
+
+
+def _has_genai(interpreter: Interpreter) -> bool:
+    return any(Path(folder, "onnxruntime_genai").is_dir() for folder in interpreter.path)

@@ -1,0 +1,214 @@
+"""The routes, and the way of a request from its body to its reply."""
+
+import asyncio
+import contextlib
+import json
+import logging
+import time
+from concurrent.futures import Executor
+from typing import Awaitable, Callable, Sequence
+
+import prometheus_client
+from aiohttp import web
+
+from edgebuild_runtime.chat import ChatFormat
+from edgebuild_runtime.errors import InvalidRequestError, ModelError
+from edgebuild_runtime.server import openai, tgi
+from edgebuild_runtime.server.calls import Call, ErrorReply, Json, StreamEvent, parse_json
+from edgebuild_runtime.server.failures import RequestError, invalid
+from edgebuild_runtime.server.guards import Guards, is_preflight
+from edgebuild_runtime.server.job import Job
+from edgebuild_runtime.server.metrics import Metrics
+from edgebuild_runtime.server.settings import BODY_BYTES, BODY_SECONDS, Settings
+from edgebuild_runtime.server.supervisor import Supervisor
+
+_Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
+_ErrorShape = Callable[[RequestError], ErrorReply]
+
+_KEEP_ALIVE_SECONDS = 10
+_STREAM_HEADERS = {"Content-Type": "text/event-stream", "Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
+
+_log = logging.getLogger(__name__)
+
+
+class Routes:
+    """`decoder` prepares the requests, since decoding their images would hold up the event loop."""
+
+    def __init__(
+        self, settings: Settings, chat: ChatFormat, supervisor: Supervisor, metrics: Metrics, decoder: Executor
+    ) -> None:
+        self._name = settings.model.name
+        self._created = int(time.time())
+        self._guards = Guards(settings)
+        self._chat = chat
+        self._supervisor = supervisor
+        self._metrics = metrics
+        self._decoder = decoder
+
+    def application(self) -> web.Application:
+        application = web.Application(middlewares=[self._guarded], client_max_size=BODY_BYTES)
+        application.on_response_prepare.append(self._add_cors_headers)
+        application.add_routes(
+            [
+                web.post("/v1/chat/completions", self._chat_completions),
+                web.post("/v1/completions", self._completions),
+                web.get("/v1/models", self._models),
+                web.get("/v1/models/{name:.+}", self._model),
+                web.post("/invocations", self._invocations),
+                web.get("/ping", self._ping),
+                web.post("/ping", self._ping),
+                web.get("/health", self._health),
+                web.get("/metrics", self._scrape),
+            ]
+        )
+        return application
+
+    @web.middleware
+    async def _guarded(self, request: web.Request, handler: _Handler) -> web.StreamResponse:
+        try:
+            self._guards.check(request)
+            response = web.Response(status=204) if is_preflight(request) else await handler(request)
+        except RequestError as failure:
+            response = _refusal(failure, _error_shape(request))
+        except (web.HTTPNotFound, web.HTTPMethodNotAllowed) as cause:
+            message = f"The server has no route for {request.method} at this path."
+            response = _refusal(RequestError(cause.status, "route-unknown", message), _error_shape(request))
+        # Only the route is recorded: the rest of an address is the client's text, and may hold a key.
+        resource = request.match_info.route.resource
+        route = resource.canonical if resource else "unknown"
+        self._metrics.requests.labels(route, response.status).inc()
+        _log.debug("%s %s: %d", request.remote, route, response.status)
+        return response
+
+    async def _add_cors_headers(self, request: web.Request, response: web.StreamResponse) -> None:
+        response.headers.update(self._guards.cors_headers(request))
+
+    async def _chat_completions(self, request: web.Request) -> web.StreamResponse:
+        return await self._generate(request, lambda body: openai.ChatCall(body, self._name))
+
+    async def _completions(self, request: web.Request) -> web.StreamResponse:
+        return await self._generate(request, lambda body: openai.CompletionCall(body, self._name))
+
+    async def _invocations(self, request: web.Request) -> web.StreamResponse:
+        return await self._generate(request, self._invocation)
+
+    def _invocation(self, body: Json) -> Call:
+        """SageMaker has one route, so the body tells the API, as it does in TGI."""
+        if "inputs" in body:
+            return tgi.GenerateCall(body)
+        if "messages" in body:
+            return openai.ChatCall(body, self._name)
+        if "prompt" in body:
+            return openai.CompletionCall(body, self._name)
+        raise invalid("The body needs one of the fields inputs, messages and prompt.")
+
+    async def _models(self, request: web.Request) -> web.Response:
+        return web.json_response({"object": "list", "data": [openai.model_entry(self._name, self._created)]})
+
+    async def _model(self, request: web.Request) -> web.Response:
+        """As in a completion, any name stands for the one model."""
+        return web.json_response(openai.model_entry(self._name, self._created))
+
+    async def _ping(self, request: web.Request) -> web.Response:
+        return web.Response(status=self._health_status())
+
+    async def _health(self, request: web.Request) -> web.Response:
+        supervisor = self._supervisor
+        health = {
+            "status": supervisor.status,
+            "provider": supervisor.loaded.get("device"),
+            "genai": supervisor.loaded.get("genai"),
+            "max_length": supervisor.loaded.get("max_length"),
+            "pending": supervisor.pending,
+            "worker_pid": supervisor.worker.pid if supervisor.worker else None,
+        }
+        return web.json_response(health, status=self._health_status())
+
+    def _health_status(self) -> int:
+        """Requests wait while a worker is replaced, so that is no reason to replace the whole server."""
+        return 200 if self._supervisor.status in ("ready", "reloading") else 503
+
+    async def _scrape(self, request: web.Request) -> web.Response:
+        body = prometheus_client.generate_latest(self._metrics.registry)
+        return web.Response(body=body, headers={"Content-Type": "text/plain; version=0.0.4; charset=utf-8"})
+
+    async def _generate(self, request: web.Request, parse: Callable[[Json], Call]) -> web.StreamResponse:
+        with self._supervisor.place_in_queue():
+            call = parse(parse_json(await _read_body(request)))
+            try:
+                work = await asyncio.get_running_loop().run_in_executor(self._decoder, call.request, self._chat)
+            except InvalidRequestError as cause:
+                raise invalid(str(cause), code=cause.code) from cause
+            except ModelError as cause:
+                raise RequestError(500, cause.code, str(cause)) from cause
+            job = Job(work.encode(), work.max_new_tokens)
+            self._supervisor.submit(job)
+        try:
+            if call.stream:
+                return await _stream(request, call, job)
+            answer = await job.answer()
+            return web.json_response(call.reply(answer, job.tokens))
+        finally:
+            self._supervisor.abandon(job)  # aiohttp cancels this handler when the client leaves
+
+
+async def _read_body(request: web.Request) -> bytes:
+    too_large = RequestError(413, "body-too-large", f"The body is larger than the limit of {BODY_BYTES // 2**20} MiB.")
+    if (request.content_length or 0) > BODY_BYTES:
+        raise too_large
+    try:
+        return await asyncio.wait_for(request.read(), BODY_SECONDS)
+    except web.HTTPRequestEntityTooLarge as cause:
+        raise too_large from cause
+    except asyncio.TimeoutError as cause:
+        raise RequestError(408, "body-too-slow", f"The body did not arrive within {BODY_SECONDS} s.") from cause
+
+
+async def _stream(request: web.Request, call: Call, job: Job) -> web.StreamResponse:
+    # The headers wait a while for the worker's verdict, so that a refusal gets its own status.
+    await _has_changed(job)
+    if job.has_ended and not job.started:
+        await job.answer()
+    response = web.StreamResponse(headers=_STREAM_HEADERS)
+    with contextlib.suppress(ConnectionError):  # the client has left
+        await response.prepare(request)
+        sent = 0
+        while not job.has_ended or sent < len(job.tokens):
+            if sent < len(job.tokens):
+                tokens = job.tokens[sent:]
+                sent += len(tokens)
+                await _send(response, call.events(tokens))
+            elif not await _has_changed(job):
+                await response.write(b": waiting\n\n")
+        try:
+            ending = call.last_events(await job.answer())
+        except RequestError as failure:
+            # Without this event, clients take a stream that ends early for a whole answer.
+            shape = tgi.error_reply if isinstance(call, tgi.GenerateCall) else openai.error_reply
+            ending = [shape(failure).body]
+        await _send(response, ending)
+    return response
+
+
+async def _has_changed(job: Job) -> bool:
+    """False if the job did not change for so long that a proxy might close the connection."""
+    try:
+        await asyncio.wait_for(job.changed.wait(), _KEEP_ALIVE_SECONDS)
+    except asyncio.TimeoutError:
+        return False
+    job.changed.clear()
+    return True
+
+
+async def _send(response: web.StreamResponse, events: Sequence[StreamEvent]) -> None:
+    texts = [event if isinstance(event, str) else json.dumps(event) for event in events]
+    await response.write("".join(f"data: {text}\n\n" for text in texts).encode())
+
+
+def _error_shape(request: web.Request) -> _ErrorShape:
+    return tgi.error_reply if request.path == "/invocations" else openai.error_reply
+
+
+def _refusal(failure: RequestError, shape: _ErrorShape) -> web.Response:
+    reply = shape(failure)
+    return web.json_response(reply.body, status=reply.status, headers=failure.headers)
