@@ -1,11 +1,16 @@
-# The few files that take most memory share a Ninja job pool, and the longest files start first.
+# Ninja job pools keep the files that take most memory from running all at once, and the longest files start first.
+#
+# A heavy file takes up to 3 GB, a large one about 1.2 GB, and all others less than half of that. edgebuild sets
+# EDGEBUILD_HEAVY_JOBS, and EDGEBUILD_LARGE_JOBS for as many large files as fit beside those.
 
 set(EDGEBUILD_ORT_HEAVY_SOURCES "/flash_attention/flash_fwd_|/cpu/math/element_wise_ops\\.cc$")
 set(EDGEBUILD_ORT_LONG_SOURCES "/cutlass_fmha/fmha_sm|/moe_gemm_kernels_|/cuda/math/binary_elementwise_ops_impl\\.cu$")
+set(EDGEBUILD_ORT_LARGE_TARGETS framework graph optimizer providers providers_cuda_long pybind11_state session util)
 
 function(edgebuild_schedule_heavy_files)
   set_property(GLOBAL APPEND PROPERTY JOB_POOLS edgebuild_heavy=${EDGEBUILD_HEAVY_JOBS})
-  set(first "")
+  set(heavy "")
+  set(long "")
   foreach(target IN ITEMS onnxruntime_providers_cuda onnxruntime_providers)
     if(NOT TARGET ${target})
       continue()
@@ -13,14 +18,32 @@ function(edgebuild_schedule_heavy_files)
     edgebuild_split_off(${target} ${target}_heavy "${EDGEBUILD_ORT_HEAVY_SOURCES}")
     if(TARGET ${target}_heavy)
       set_property(TARGET ${target}_heavy PROPERTY JOB_POOL_COMPILE edgebuild_heavy)
-      list(APPEND first $<TARGET_OBJECTS:${target}_heavy>)
+      list(APPEND heavy $<TARGET_OBJECTS:${target}_heavy>)
     endif()
     edgebuild_split_off(${target} ${target}_long "${EDGEBUILD_ORT_LONG_SOURCES}")
     if(TARGET ${target}_long)
-      list(APPEND first $<TARGET_OBJECTS:${target}_long>)
+      list(APPEND long $<TARGET_OBJECTS:${target}_long>)
     endif()
   endforeach()
-  edgebuild_start_first(${first})
+  edgebuild_start_first(${heavy} ${long})
+
+  math(EXPR fitting "${EDGEBUILD_HEAVY_JOBS} + ${EDGEBUILD_LARGE_JOBS}")
+  if(fitting LESS EDGEBUILD_JOBS AND TARGET onnxruntime_providers_cuda_heavy)
+    edgebuild_make_room_for(${heavy})
+  endif()
+endfunction()
+
+# While these objects compile, the core's large files share a pool and the dependencies' small ones fill the other
+# jobs. The CUDA provider's own files wait, and so are there to keep every job busy afterwards.
+function(edgebuild_make_room_for)
+  set_property(GLOBAL APPEND PROPERTY JOB_POOLS edgebuild_large=${EDGEBUILD_LARGE_JOBS})
+  foreach(name IN LISTS EDGEBUILD_ORT_LARGE_TARGETS)
+    if(TARGET onnxruntime_${name})
+      set_property(TARGET onnxruntime_${name} PROPERTY JOB_POOL_COMPILE edgebuild_large)
+    endif()
+  endforeach()
+  add_custom_target(edgebuild_ort_heavy DEPENDS ${ARGN})
+  add_dependencies(onnxruntime_providers_cuda edgebuild_ort_heavy)
 endfunction()
 
 # Ninja starts the longest chain of commands first, and twelve empty steps outdo any real chain.

@@ -10,8 +10,9 @@ set(EDGEBUILD_UNITY_MAX_BYTES 150000)
 # What reading a file does not show. A table of kernels must not come before the kernels that it names.
 set(EDGEBUILD_UNITY_ALONE
   "_(contrib|nhwc)_kernels\\.cc$"
-  "/onnx/defs/schema\\.cc$"
-  "/core/graph/model\\.cc$"
+  "/onnx/defs/(schema|tensor_proto_util|tensor_util)\\.cc$"
+  "/core/graph/(model|op)\\.cc$"
+  "/cpu/(math/cumsum|quantization/quantize_linear_matmul|reduction/reduction_ops)\\.cc$"
   "/provider_bridge_(ort|provider)\\.cc$"
 )
 

@@ -27,7 +27,16 @@ from edgebuild.errors import (
 from edgebuild.events import Listener
 from edgebuild.findings import Finding, has_errors
 from edgebuild.option_values import StrPath
-from edgebuild.options import BuildOptions, BundleOptions, CrossOptions, DeployOptions, ServeOptions, SetupOptions
+from edgebuild.options import (
+    DEFAULT_VENV,
+    BuildOptions,
+    BundleOptions,
+    CrossOptions,
+    DeployOptions,
+    PublishOptions,
+    ServeOptions,
+    SetupOptions,
+)
 from edgebuild.system.cache import Cache
 
 # The types of the results are loaded with their workflows.
@@ -48,7 +57,9 @@ if TYPE_CHECKING:
     from edgebuild.workflow.clean import Area
     from edgebuild.workflow.doctor import DoctorResult
     from edgebuild.workflow.install import InstallResult
+    from edgebuild.workflow.publish import Publication
     from edgebuild.workflow.rollback import RollbackResult
+    from edgebuild.workflow.status import HostStatus
 else:
     _RESULT_TYPES = {
         "Answer": "edgebuild.inference.protocol:Answer",
@@ -61,9 +72,11 @@ else:
         "Conversation": "edgebuild.inference.conversation:Conversation",
         "DoctorResult": "edgebuild.workflow.doctor:DoctorResult",
         "HostReport": "edgebuild.device.hosts:HostReport",
+        "HostStatus": "edgebuild.workflow.status:HostStatus",
         "InstallResult": "edgebuild.workflow.install:InstallResult",
         "ModelReport": "edgebuild.model.compatibility:ModelReport",
         "Plan": "edgebuild.plan.plan:Plan",
+        "Publication": "edgebuild.workflow.publish:Publication",
         "PulledModel": "edgebuild.model.obtain:PulledModel",
         "RollbackResult": "edgebuild.workflow.rollback:RollbackResult",
         "Runtime": "edgebuild.ort.runtime:Runtime",
@@ -98,12 +111,15 @@ __all__ = [
     "EdgebuildError",
     "Finding",
     "HostReport",
+    "HostStatus",
     "InputError",
     "InstallError",
     "InstallResult",
     "Listener",
     "ModelReport",
     "Plan",
+    "Publication",
+    "PublishOptions",
     "PulledModel",
     "Recorder",
     "RefusalError",
@@ -132,6 +148,7 @@ __all__ = [
     "listening",
     "plan",
     "preview_setup",
+    "publish",
     "pull",
     "rollback",
     "run",
@@ -139,6 +156,7 @@ __all__ = [
     "setup",
     "smoke",
     "stage",
+    "status",
 ]
 
 _Listener = TypeVar("_Listener", bound=Listener)
@@ -168,6 +186,7 @@ def doctor(
     target: StrPath | None = None,
     root: StrPath | None = None,
     host: str | None = None,
+    venv: StrPath | None = None,
     ssh_config: StrPath | None = None,
     save: StrPath | None = None,
     cache: Cache | None = None,
@@ -182,6 +201,7 @@ def doctor(
             target=values.optional_text(target),
             root=values.optional_path(root),
             host=host,
+            venv=values.optional_text(venv),
             ssh_config=values.optional_path(ssh_config),
             save=values.optional_path(save),
         )
@@ -491,6 +511,29 @@ def deploy(options: DeployOptions, *, cache: Cache | None = None) -> list[HostRe
 
     with _using(cache) as cache:
         return deploy(options, cache)
+
+
+def status(
+    hosts: str | Sequence[str] = (),
+    *,
+    venv: StrPath = DEFAULT_VENV,
+    python: str = "python3",
+    ssh_config: StrPath | None = None,
+) -> list[HostStatus]:
+    """What each of the `hosts` runs, or this machine. A host's failure is in its report, and is not raised."""
+    from edgebuild.workflow.status import status
+
+    with errors.file_errors_as(InputError):
+        config = values.optional_path(ssh_config)
+        return status(values.texts(hosts), venv=os.fspath(venv), python=python, ssh_config=config)
+
+
+def publish(options: PublishOptions, *, cache: Cache | None = None) -> Publication:
+    """Audit wheels, and add them with all that they need to a static package index."""
+    from edgebuild.workflow.publish import publish
+
+    with _using(cache) as cache:
+        return publish(options, cache)
 
 
 def clean(*, show: bool = False, models: bool = False, cache: Cache | None = None) -> list[Area]:

@@ -40,6 +40,11 @@ _SILENT = Listener()
 _listener: ContextVar[Listener] = ContextVar("listener", default=_SILENT)
 
 
+def current_listener() -> Listener:
+    """The one that hears this thread."""
+    return _listener.get()
+
+
 @contextmanager
 def listening(listener: Listener) -> Iterator[None]:
     token = _listener.set(listener)
@@ -52,7 +57,7 @@ def listening(listener: Listener) -> Iterator[None]:
 @contextmanager
 def step(title: str) -> Iterator[None]:
     """A stretch of work worth a line of its own. Steps may nest."""
-    listener = _listener.get()
+    listener = current_listener()
     listener.step_started(redact(title))
     ok = False
     try:

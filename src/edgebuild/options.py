@@ -12,6 +12,7 @@ from edgebuild.system.credentials import redact
 DEFAULT_VENV = "~/genai"
 
 PYTHON_HELP = "The Python to work for. Default: the active environment, else python3."
+HOST_HELP = "The device, as ssh takes it: user@name or a Host of your configuration; or @FILE, a list. Repeatable."
 TARGET_HELP = "A named target such as orin-jp6.2, or a target file. Default: this machine."
 _CUDA_HOME = "The CUDA toolkit. Default: the first one found that suits."
 _FORCE = "Turn refusals into warnings."
@@ -240,11 +241,17 @@ class HostOptions(Options):
 class DeployOptions(ContentOptions, HostOptions):
     """The options of `deploy`."""
 
-    host: tuple[str, ...] = flag("The device, as ssh takes it: user@name, or a Host of your configuration. Repeatable.")
+    host: tuple[str, ...] = flag(HOST_HELP)
     bundle: Path | None = flag("Send what this bundle holds.", None)
     venv: str = flag(f"The link to the environment on the device. Default: {DEFAULT_VENV}.", DEFAULT_VENV)
     python: str = flag("The device's Python. Default: python3.", "python3")
     timeout: int | None = flag("Seconds that each test on the device may take. Default: 1800.", None)
+    # A forgotten setting must not drop the application from every device.
+    fresh: bool = flag("Keep neither the model nor the wheels of the deployment before.", False, configurable=False)
+    check: str | None = flag("Your own test: a command that must succeed in the new environment.", None)
+    service: bool = flag("Install and restart the server, and go back if it does not become healthy.", False)
+    parallel: int = flag("How many devices to work on at once. Default: 1.", 1)
+    stop_on_failure: bool = flag("Try the first device alone, and start no other after one has failed.", False)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -268,6 +275,16 @@ class ServeOptions(Options):
     queue: int = flag("How many requests may wait. Default: 16.", 16)
     timeout: int = flag("Seconds of silence after which the model counts as hung. Default: 600.", 600)
     max_growth: int = flag("The MiB that the model's process may leak before it is replaced. Default: 512.", 512)
+
+
+@dataclass(frozen=True, kw_only=True)
+class PublishOptions(Options):
+    """The options of `publish`."""
+
+    wheel: tuple[Path, ...] = flag("A wheel to add. Repeatable. Default: those in dist/<target>.", ())
+    target: str | None = flag(TARGET_HELP, None)
+    python: str | None = flag(PYTHON_HELP, None)
+    output: Path | None = flag("The folder that holds the indexes. Default: dist/index.", None)
 
 
 def typed_flags(options: object, kind: type[Any], *, without: tuple[str, ...] = ()) -> tuple[tuple[str, ...], ...]:

@@ -22,6 +22,7 @@ from edgebuild.device.manifest import Shipment
 from edgebuild.device.probe import probe_device
 from edgebuild.device.program import installer_program
 from edgebuild.errors import EdgebuildError
+from edgebuild.guest.installer.install import Choices
 from edgebuild.packages.loader_path import loader_wheel
 from edgebuild.system.cache import Cache
 from tests.support import parts
@@ -44,7 +45,7 @@ def venv(tmp_path):
 
 
 def install(shipment, venv, python=None, timeout=None):
-    return Installer(str(python or parts.python())).install(shipment, str(venv), force=False, timeout=timeout)
+    return Installer(str(python or parts.python())).install(shipment, Choices(str(venv), seconds=timeout or 600))
 
 
 def sh(bundle, *args, expect=0, python=None):
@@ -96,13 +97,14 @@ def test_a_bundle_installs_itself_and_rolls_back(tmp_path, venv, version):
     assert "nothing-to-roll-back" in sh(tmp_path / "2 b", "--venv", venv, "--rollback", expect=6, python=python).stderr
 
 
-def test_the_sample_of_format_1_installs_itself_and_through_todays_edgebuild(tmp_path, venv):
-    sh(SAMPLE, "--venv", venv, "--force")
+@pytest.mark.parametrize("sample", [SAMPLE, SAMPLE.with_name("bundle-2.bundle")], ids=lambda path: path.stem)
+def test_the_sample_of_each_format_installs_itself_and_through_todays_edgebuild(sample, tmp_path, venv):
+    sh(sample, "--venv", venv, "--force")
     assert in_use(venv) == "1"
     installer = Installer(str(parts.python()))
-    shipment = read_bundle(SAMPLE, installer, Cache(tmp_path / "cache"))
-    assert installer.install(shipment, str(tmp_path / "other"), force=True, timeout=None).packages == {"demo": "1"}
-    assert installer.install(tiny_shipment("2"), str(venv), force=False, timeout=None).release == 2
+    shipment = read_bundle(sample, installer, Cache(tmp_path / "cache"))
+    assert installer.install(shipment, Choices(str(tmp_path / "other"), force=True)).packages == {"demo": "1"}
+    assert installer.install(tiny_shipment("2"), Choices(str(venv))).release == 2
     assert installer.roll_back(str(venv)).packages == {"demo": "1"}
 
 
@@ -139,7 +141,7 @@ def test_a_bundle_that_is_cut_or_has_a_wrong_byte_changes_nothing(tmp_path, venv
         (with_manifest(lambda m: m["files"][2].update(sha256="../outside")), "no hash"),
         (with_manifest(lambda m: m["needs"].pop("arch")), "lacks an entry"),
         (with_manifest(lambda m: m["trials"].update(cpu=[])), "lacks an entry"),
-        (with_manifest(lambda m: m.update(format=2)), "format-too-new"),
+        (with_manifest(lambda m: m.update(format=3)), "format-too-new"),
     ],
 )
 def test_a_bundle_that_is_not_as_its_manifest_says_is_refused(tmp_path, venv, change, said):

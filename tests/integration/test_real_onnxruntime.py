@@ -3,6 +3,7 @@
 import re
 from pathlib import Path
 
+import cmake
 import ninja
 import pytest
 
@@ -74,7 +75,8 @@ def test_the_real_source_is_configured_with_every_measure(configured):
     assert {"GroupQueryAttention", "MatMulNBits"} <= set(registered)
     assert not {"MoE", "QMoE", "BeamSearch"} & set(registered)
 
-    assert "pool edgebuild_heavy\n  depth = 1\n" in (folder / "CMakeFiles/rules.ninja").read_text()
+    pools = re.findall(r"pool (\w+)\n  depth = (\d+)", (folder / "CMakeFiles/rules.ninja").read_text())
+    assert dict(pools) == {"edgebuild_heavy": "1", "edgebuild_large": "2"}
     link = call(NINJA, "-C", folder, "-t", "commands", "-s", "libonnxruntime_providers_cuda.so")
     assert "--no-undefined" in link
     assert str(ort_source.cuda_home().resolve()) in re.search(r"\S*libcudnn\.so", link)[0]
@@ -86,6 +88,8 @@ def test_a_file_of_each_class_compiles(configured):
     assert sorted(samples) == sorted(SAMPLES)
     assert set(map(class_of, samples.values())) == set(CLASSES)
 
+    # With fewer jobs the provider's files do not wait for all the heavy ones.
+    assert configured.run([str(Path(cmake.CMAKE_BIN_DIR, "cmake")), "-DEDGEBUILD_JOBS=2", str(folder)]).ok
     result = configured.run([str(NINJA), "-C", str(folder), "-j2", *samples.values()])
 
     assert result.ok, result.stdout[-3000:]

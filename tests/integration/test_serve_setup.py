@@ -3,22 +3,23 @@
 import os
 import re
 import shlex
-import socket
 import subprocess
 import sys
 from pathlib import Path
 
+import openai
 import pytest
+import requests
 from huggingface_hub import InferenceClient
 
 from edgebuild import api
-from edgebuild.device import service
-from tests.support import parts
+from edgebuild.guest.installer import service
+from tests.support import parts, systemctl
 from tests.support.cli import EDGEBUILD, edgebuild
 from tests.support.models import OLDEST, failure_of
 from tests.support.parts import call, need, shared_venv
 from tests.support.pictures import save_picture
-from tests.support.servers import data_url, question, running
+from tests.support.servers import data_url, free_port, question, running
 
 MANUAL = (Path(__file__).parents[2] / "docs/serving.md").read_text()
 RED_THEN_BLUE = """
@@ -58,49 +59,41 @@ def test_after_setup_and_serve_the_manuals_examples_are_told_mostly_red(tmp_path
 
 
 @pytest.fixture
-def systemctl_calls(tmp_path, monkeypatch):
-    """Units go to a folder of the test's, and systemctl only records what it is told."""
+def systemd(tmp_path, monkeypatch):
+    """Units go to a folder of the test's, for a stand-in of systemctl. Yields its calls, and the server's address."""
     if os.geteuid() != 0:
         parts.unavailable("root, since sudo would find the real systemctl")
-    folder = tmp_path / "systemd"
-    folder.mkdir()
-    (folder / "systemctl").write_text(f'#!/bin/sh\necho "$@" >>{shlex.quote(str(folder / "calls"))}\n')
-    (folder / "systemctl").chmod(0o755)
+    folder, port = tmp_path / "systemd", free_port()
+    calls = systemctl.install(folder, units=folder, port=port)
     monkeypatch.setenv("PATH", f"{folder}:{os.environ['PATH']}")
     monkeypatch.setattr(service, "UNIT_FOLDER", folder)
     monkeypatch.setattr(service, "SYSTEMD_MARKER", folder)
-    return folder / "calls"
+    yield calls, f"http://127.0.0.1:{port}"
+    systemctl.stop(folder)
 
 
-def test_the_service_needs_consent_and_its_command_serves_on_python_3_8(tmp_path, systemctl_calls, monkeypatch):
+def test_the_service_needs_consent_and_serves_on_python_3_8(tmp_path, systemd, monkeypatch):
     monkeypatch.setenv("EDGEBUILD_API_KEY", "k3y")
     options = {"python": parts.python("3.8"), "venv": tmp_path / "my venv", "service": True}
-    unit = service.UNIT_FOLDER / service.UNIT
+    (calls, url), unit = systemd, service.UNIT_FOLDER / service.UNIT
     assert failure_of(api.setup, api.SetupOptions(**options)) == (3, "root-not-allowed")
     assert not unit.exists()
-    assert not systemctl_calls.exists()
+    assert not calls.exists()
 
     api.setup(api.SetupOptions(**options, yes=True))
-    assert systemctl_calls.read_text() == f"daemon-reload\nenable {service.UNIT}\nrestart {service.UNIT}\n"
+    assert calls.read_text().split() == ["daemon-reload", "enable", "restart"]
     assert "k3y" not in unit.read_text()
     api.setup(api.SetupOptions(**options))  # with nothing to do, it asks for nothing
 
-    keys = dict(re.findall(r"(?m)^(\w+)=(.*)", unit.read_text()))
-    program, *arguments = shlex.split(keys["ExecStart"])
-    [assignment] = shlex.split(keys["Environment"])
-    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as systemd:
-        systemd.bind(f"\0edgebuild-test-{os.getpid()}")
-        systemd.settimeout(60)
-        variables = (assignment, f"NOTIFY_SOCKET=@edgebuild-test-{os.getpid()}")
-        with running("env", *variables, program.removeprefix(":"), *arguments, key="k3y") as server:
-            assert systemd.recv(1000).startswith(b"READY=1\n")
-            assert server.health["genai"] == OLDEST
-            assert server.answer(question(data_url())) == "mostly red"
-            stream = InferenceClient(server.url, token="k3y").chat_completion(question(data_url()), stream=True)
-            assert "".join(chunk.choices[0].delta.content for chunk in stream) == "mostly red"
-            server.process.terminate()
-            assert server.process.wait(60) == 0
-            assert len(server.log.splitlines()) == 2, server.log
+    assert requests.get(f"{url}/health", timeout=60).json()["genai"] == OLDEST
+    client = openai.OpenAI(base_url=f"{url}/v1", api_key="none")
+    assert client.chat.completions.create(model="any", messages=question(data_url())).choices[0].message.content == (
+        "mostly red"
+    )
+    stream = InferenceClient(url, token="none").chat_completion(question(data_url()), stream=True)
+    assert "".join(chunk.choices[0].delta.content for chunk in stream) == "mostly red"
+    systemctl.stop(calls.parent)
+    assert len((calls.parent / "journal").read_text().splitlines()) == 2
 
 
 @pytest.mark.parametrize("name", ["genai", "my $HOME %h ; café", 'o\'brien "\\n" ${X} 100%'])
@@ -108,8 +101,7 @@ def test_systemd_reads_the_paths_of_the_unit_unchanged(tmp_path, name):
     python = tmp_path / name / "bin/python"
     python.parent.mkdir(parents=True)
     python.touch(mode=0o755)
-    model = tmp_path / name / "model"
-    (tmp_path / service.UNIT).write_text(service.unit_text(tmp_path / name, model, "root"))
+    (tmp_path / service.UNIT).write_text(service.unit_text(tmp_path / name))
 
     def verify(**env):
         argv = [need("systemd-analyze"), "verify", tmp_path / service.UNIT]
@@ -118,6 +110,5 @@ def test_systemd_reads_the_paths_of_the_unit_unchanged(tmp_path, name):
     plain = verify()
     assert (plain.returncode, plain.stderr) == (0, "")
     dump = [line.strip() for line in verify(SYSTEMD_LOG_LEVEL="debug").stdout.splitlines()]
-    assert f"Environment: EDGEBUILD_MODEL={model}" in dump
     [command] = [line for line in dump if line.startswith("Command Line:")]
     assert shlex.split(command.replace("\\$", "$"))[-3:] == [str(python), "-m", "edgebuild_runtime.server"]

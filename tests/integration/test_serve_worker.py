@@ -130,8 +130,7 @@ def test_a_hung_worker_fails_its_request_and_a_model_that_no_longer_loads_ends_t
         hung = clients.submit(server.send, "POST", "/v1/chat/completions", json={"messages": HELLO, "stream": True})
         server.wait_for_pending(1)
         assert server.answer(question(data_url())) == "mostly red"
-        comment, event, _ = hung.result().text.split("\n\n")
-        assert (comment, json.loads(event.removeprefix("data:"))["error"]["code"]) == (": waiting", "worker_hung")
+        assert json.loads(hung.result().text.removeprefix("data:"))["error"]["code"] == "worker_hung"
 
         (model / "decoder.onnx").write_text("damaged")
         os.kill(server.worker(), signal.SIGKILL)

@@ -103,6 +103,17 @@ def ort_prefix(version):
     return kept(f"headers-{version}", make) / "env"
 
 
+def conda_program(name):
+    """A program from conda-forge."""
+
+    def make(folder):
+        call(
+            need("micromamba"), "create", "-qy", "--override-channels", "-c", "conda-forge", "-p", folder / "env", name
+        )
+
+    return kept(f"conda-{name}", make) / "env/bin" / name
+
+
 def cuda_home():
     return next((home for home in [Path("/usr/local/cuda")] if (home / "bin/nvcc").exists()), None) or unavailable(
         "a CUDA toolkit in /usr/local/cuda"

@@ -30,7 +30,7 @@ def zipped(members):
     return content.getvalue()
 
 
-def tiny_shipment(version="1", *, answer="right", members=None, files=None, cuda=False, **needs):
+def tiny_shipment(version="1", *, answer="right", members=None, files=None, cuda=False, self_test="model", **needs):
     """`members` are added to its wheel, and `files` to the release."""
     package = {"demo/__init__.py": f"VERSION = {version!r}\n", "demo/late.py": f"VERSION = {version!r}\n"}
     package |= {
@@ -41,17 +41,18 @@ def tiny_shipment(version="1", *, answer="right", members=None, files=None, cuda
     contents = {
         f"wheels/demo-{version}-py3-none-any.whl": zipped(package | (members or {})),
         "share/edgebuild/run_model.py": _WORKER,
-        "model/answer": answer.encode(),
+        f"{self_test}/answer": answer.encode(),
         **(files or {}),
     }
 
     def trials(provider):
-        return (manifest.PackedTrial("demo", {"model": "model", "provider": provider, "prompts": ["?"]}, "^right$"),)
+        return (manifest.PackedTrial("demo", {"model": self_test, "provider": provider, "prompts": ["?"]}, "^right$"),)
 
     described = manifest.Manifest(
         target="test",
         needs=manifest.Needs(**{"arch": platform.machine(), "python": OWN_PYTHON, **needs}),
         packages={"demo": version},
+        applications=(),
         unpacked_bytes=0,
         files=tuple(
             manifest.File(name, len(data), hashlib.sha256(data).hexdigest()) for name, data in contents.items()

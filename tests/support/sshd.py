@@ -36,7 +36,7 @@ class Cable:
     """Relays a loopback port, and counts what goes to the device."""
 
     def __init__(self, device_port):
-        self.sent, self.breaks_after = 0, None
+        self.sent, self.breaks_after, self.bytes_per_second = 0, None, None
         self._device_port, self._ends = device_port, []
         self._listener = socket.create_server(("127.0.0.1", 0))
         self.port = self._listener.getsockname()[1]
@@ -71,6 +71,8 @@ class Cable:
             while chunk := source.recv(2**18):
                 sink.sendall(chunk)
                 self.sent += len(chunk) * outward
+                if outward and self.bytes_per_second:
+                    time.sleep(len(chunk) / self.bytes_per_second)
                 if self.breaks_after is not None and self.sent >= self.breaks_after:
                     self.breaks_after = None
                     self.cut()

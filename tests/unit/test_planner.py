@@ -12,7 +12,7 @@ from packaging.version import Version
 from edgebuild.errors import RefusalError
 from edgebuild.model.needs import Need
 from edgebuild.ort.runtime import CUDA_PROVIDER, Runtime
-from edgebuild.plan.jobs import choose_jobs, heavy_jobs
+from edgebuild.plan.jobs import choose_jobs, job_pools
 from edgebuild.plan.plan import Plan
 from edgebuild.plan.planner import make_plan
 from edgebuild.plan.specs import checkout_of
@@ -207,11 +207,13 @@ def test_jobs_are_the_least_that_cores_and_memory_allow(cores, free, jobs):
     assert choose_jobs(Target(name="box", cores=cores, free_memory_mb=free), spec_of("onnxruntime-genai")) == jobs
 
 
-@pytest.mark.parametrize(("free", "jobs", "heavy"), [(2500, 1, 1), (6120, 4, 1), (14000, 8, 3), (60000, 8, 26)])
-def test_heavy_files_run_as_many_at_once_as_leave_the_other_jobs_their_share(free, jobs, heavy):
-    spec = replace(spec_of("onnxruntime"), memory_per_job_mb=1000, heavy_job_mb=3000)
+@pytest.mark.parametrize(
+    ("free", "jobs", "pools"), [(4000, 1, (1, 1)), (6120, 4, (1, 2)), (14000, 8, (2, 6)), (60000, 8, (8, 28))]
+)
+def test_heavy_files_run_as_many_at_once_as_leave_the_other_jobs_their_share(free, jobs, pools):
+    spec = replace(spec_of("onnxruntime"), memory_per_job_mb=1250, heavy_job_mb=3100)
     assert choose_jobs(Target(name="box", cores=8, free_memory_mb=free), spec) == jobs
-    assert heavy_jobs(spec, jobs, free) == heavy
+    assert job_pools(spec, jobs, free) == pools
 
 
 @st.composite

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from edgebuild.binary.wheel import Wheel
 from edgebuild.builder.obtain import Obtained, PlanBuilder
+from edgebuild.builder.record import note_tested
 from edgebuild.builder.smoke import SmokeResult, smoke_test_plan
 from edgebuild.errors import SmokeError
 from edgebuild.findings import note
@@ -45,7 +46,7 @@ def install_and_test(builder: PlanBuilder, obtained: Obtained, also: Sequence[Wh
         loader = loader_wheels(machines.builder, plan.toolkit, machines.cudnn_home, environment.versions(), cache)
         change = add_wheels(environment, [*obtained.wheels, *loader, *also], plan.pins, builder.wheelhouse)
         try:
-            return smoke_test_plan(plan, machines.interpreter, cache)
+            return _recorded(smoke_test_plan(plan, machines.interpreter, cache), builder, obtained)
         except CudaFailedError:
             raise  # a driver can be fixed without building again
         except SmokeError as failure:
@@ -64,4 +65,16 @@ def smoke_test_in_scratch(builder: PlanBuilder, obtained: Obtained) -> SmokeResu
         with opened(scratch) as environment:
             add_wheels(environment, obtained.wheels, plan.pins, builder.wheelhouse)
         result = smoke_test_plan(plan, scratch, cache)
-    return result.without_figures() if result else None
+    return _recorded(result.without_figures() if result else None, builder, obtained)
+
+
+def _recorded(result: SmokeResult | None, builder: PlanBuilder, obtained: Obtained) -> SmokeResult | None:
+    """Note a pass in each wheel's build record, from where `publish` tells how far it was tested."""
+    if result is None:
+        return None
+    machine = builder.machines.builder
+    device = "CUDA" if result.provider == "cuda" else "the CPU only"
+    place = "under qemu" if builder.machines.is_cross else f"on {machine.board or machine.arch}"
+    for product in obtained.products:
+        note_tested(product.record, f"the smoke test of {builder.plan.package}, on {device}, {place}")
+    return result

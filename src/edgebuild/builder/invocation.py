@@ -14,7 +14,7 @@ from edgebuild import events
 from edgebuild.builder.git import mirror_settings
 from edgebuild.builder.launchers import Launchers
 from edgebuild.builder.workspace import Workspace
-from edgebuild.plan.jobs import heavy_jobs
+from edgebuild.plan.jobs import job_pools
 from edgebuild.recipe.format import PLACEHOLDER
 from edgebuild.system import process
 
@@ -83,6 +83,7 @@ class Invocation:
     def _values(self) -> dict[str, str]:
         workspace, tools = self.workspace, self.workspace.spec.toolchain
         ort_version = workspace.spec.onnxruntime or ""
+        pools = job_pools(workspace.spec, self.resources.jobs, self.resources.memory_mb)
         return {
             "source": str(workspace.source),
             "build": str(workspace.build),
@@ -92,7 +93,8 @@ class Invocation:
             "cmake": str(Path(cmake.CMAKE_BIN_DIR, "cmake")),
             "ctest": str(Path(cmake.CMAKE_BIN_DIR, "ctest")),
             "jobs": str(self.resources.jobs),
-            "heavy_jobs": str(heavy_jobs(workspace.spec, self.resources.jobs, self.resources.memory_mb)),
+            "heavy_jobs": str(pools.heavy),
+            "large_jobs": str(pools.large),
             "cc": tools.gcc.cc,
             "cxx": tools.gcc.cxx,
             "cuda_host_cxx": tools.nvcc_gcc.cxx if tools.nvcc_gcc else "",

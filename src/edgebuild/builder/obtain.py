@@ -26,7 +26,7 @@ from edgebuild.ort.headers import find_headers
 from edgebuild.ort.locate import named_runtime
 from edgebuild.ort.runtime import Runtime
 from edgebuild.ort.stage import require_library
-from edgebuild.packages.planned import prebuilt_wheels
+from edgebuild.packages.planned import index_of_plan, prebuilt_wheels
 from edgebuild.packages.wheelhouse import Wheelhouse
 from edgebuild.plan.jobs import usable_memory_mb
 from edgebuild.plan.plan import Plan
@@ -93,7 +93,7 @@ class PlanBuilder:
 
     @functools.cached_property
     def wheelhouse(self) -> Wheelhouse:
-        return Wheelhouse.of(self.machines.builder, self.cache)
+        return Wheelhouse.of(self.machines.builder, self.cache, also=index_of_plan(self.plan, self.options))
 
     def obtain(self) -> Obtained:
         output = output_folder(self.options, self.plan)

@@ -31,6 +31,7 @@ class Record(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     unity: bool
     jobs: int
     seconds: float
+    tested: str = ""  # the smoke test that the wheel passed, in words; nothing if none is known
 
 
 def record_path(wheel: Path) -> Path:
@@ -39,6 +40,10 @@ def record_path(wheel: Path) -> Path:
 
 def load_record(path: Path) -> Record:
     return documents.load(path, Record, "build record", newest_format=FORMAT, migrations={1: _migrate})
+
+
+def note_tested(path: Path, tested: str) -> None:
+    documents.save(path, msgspec.structs.replace(load_record(path), tested=tested))
 
 
 def record_of(wheel: Wheel) -> Record | None:

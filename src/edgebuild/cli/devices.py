@@ -18,13 +18,13 @@ def with_versions(names: Sequence[str], packages: Mapping[str, str]) -> list[str
     return [f"{name} {packages[name]}" for name in names if name in packages]
 
 
-def main_contents(packages: Mapping[str, str], model: str = "") -> str:
+def main_contents(packages: Mapping[str, str], model: str = "", applications: Sequence[str] = ()) -> str:
     names = []
-    for family in MAIN_PACKAGES.values():
+    for family in (*MAIN_PACKAGES.values(), applications):
         names += with_versions(family, packages)
     if model:
         names.append(model)
-    return ", ".join(names)
+    return ", ".join(dict.fromkeys(names))
 
 
 def hosts_outcome(reports: "Sequence[api.HostReport]") -> Outcome:
@@ -39,16 +39,23 @@ def hosts_outcome(reports: "Sequence[api.HostReport]") -> Outcome:
     return Outcome(rows=rows, findings=findings, exit_code=failed[0].exit_code)
 
 
+def failure_row(host: str, findings: "Sequence[api.Finding]") -> tuple[str, ...]:
+    cause = next(finding for finding in findings if finding.severity == "error")
+    state = "skipped" if cause.code == "host-skipped" else "failed"
+    return host, state, f"[{cause.code}] {cause.message.splitlines()[0]}"
+
+
 def _host_row(report: "api.HostReport") -> tuple[str, ...]:
     release = report.release
     if release is None:
-        cause = next(finding for finding in report.findings if finding.severity == "error")
-        return report.host, "failed", f"[{cause.code}] {cause.message.splitlines()[0]}"
-    facts = f"{main_contents(release.packages, release.model)} in {release.venv}"
+        return failure_row(report.host, report.findings)
+    facts = f"{main_contents(release.packages, release.model, release.applications)} in {release.venv}"
     if release.results:
         answer = release.results[-1]
         facts += f'; sent {human_size(release.sent_bytes)}; answered "{answer.text}" on {answer.provider.upper()}'
         if answer.tokens_per_second:
             facts += f" at {answer.tokens_per_second:.1f} tokens/s"
+    if release.service.healthy:
+        facts += f"; serving at {release.service.url}"
     state = "now" if release.changed else "still"
     return report.host, f"{state} release {release.release}", facts

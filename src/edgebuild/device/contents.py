@@ -6,19 +6,22 @@ from pathlib import Path
 
 from edgebuild.audit.cached import audit, require
 from edgebuild.binary.wheel import Wheel, open_wheel
+from edgebuild.device.kept import Kept
 from edgebuild.device.manifest import File, Manifest, Needs, PackedTrial, Shipment
 from edgebuild.errors import InputError
+from edgebuild.guest.installer.distributions import STACK
 from edgebuild.inference.images import red_disc
 from edgebuild.inference.trials import Trial, model_trial, self_test_trial
 from edgebuild.model.compatibility import RuntimeVersions
 from edgebuild.model.exports import Provider, export_for
 from edgebuild.model.inspection import inspect_folder
+from edgebuild.model.needs import Need
 from edgebuild.model.obtain import obtain_model
 from edgebuild.model.selftest import self_test_model
 from edgebuild.model.source import local_folder
 from edgebuild.options import ContentOptions
 from edgebuild.packages.loader_path import loader_folders, loader_wheel
-from edgebuild.packages.planned import prebuilt_wheels
+from edgebuild.packages.planned import index_of_plan, prebuilt_wheels
 from edgebuild.packages.runtime_wheel import RUNTIME, runtime_wheel
 from edgebuild.packages.wheelhouse import Wheelhouse
 from edgebuild.plan.plan import Plan
@@ -39,9 +42,11 @@ MODEL_FILE_LIMIT = 10_000
 _BLOCK_BYTES = 4096
 
 
-def wheels_to_ship(plan: Plan, given: Sequence[Wheel], options: ContentOptions, cache: Cache) -> list[Wheel]:
-    """The planned wheels and the user's other ones, audited, with all that they require."""
-    wheelhouse = Wheelhouse.of(plan.target, cache)
+def wheels_to_ship(
+    plan: Plan, given: Sequence[Wheel], kept: Kept, options: ContentOptions, cache: Cache
+) -> list[Wheel]:
+    """The planned wheels and the user's other ones, audited, with all that they require and the device lacks."""
+    wheelhouse = Wheelhouse.of(plan.target, cache, also=index_of_plan(plan, options))
     wheels = prebuilt_wheels(plan, options, wheelhouse)
     planned = {wheel.name for wheel in wheels}
     wheels += [wheel for wheel in given if wheel.name not in planned]
@@ -51,14 +56,20 @@ def wheels_to_ship(plan: Plan, given: Sequence[Wheel], options: ContentOptions, 
     require(findings, force=options.force)
     if not any(wheel.name == RUNTIME for wheel in wheels):
         wheels.append(runtime_wheel(cache))
-    wheels += wheelhouse.dependencies(wheels, [*plan.pins, "pip"], installed={})
+    requirements = [*plan.pins, "pip"]
+    dependencies = wheelhouse.dependencies(wheels, requirements, kept.applications)
+    if limits := kept.limits_on(dependencies):
+        dependencies = wheelhouse.dependencies(wheels, [*requirements, *limits], kept.applications)
+    wheels += dependencies
     folders = loader_folders(plan.target, plan.toolkit)
     if folders:
         wheels.append(loader_wheel(folders, cache))
     return wheels
 
 
-def pack(plan: Plan, wheels: Sequence[Wheel], options: ContentOptions, cache: Cache) -> Shipment:
+def pack(
+    plan: Plan, wheels: Sequence[Wheel], given: Sequence[Wheel], options: ContentOptions, cache: Cache
+) -> Shipment:
     has_cuda = any(wheel.name == CUDA_GENAI for wheel in wheels)
     providers: list[Provider] = ["cpu", "cuda"] if has_cuda else ["cpu"]
     paths = {f"wheels/{wheel.filename}": wheel.path for wheel in wheels}
@@ -74,10 +85,12 @@ def pack(plan: Plan, wheels: Sequence[Wheel], options: ContentOptions, cache: Ca
         trials[provider].append(_packed(f"genai {plan.genai}", self_test_trial(self_test, provider, place)))
 
     model_name = ""
+    model_needs: tuple[Need, ...] = ()
     if options.model:
         folder = obtain_model(options.model, cache, genai=plan.genai, cuda=has_cuda)
-        findings = RuntimeVersions(plan.onnxruntime, plan.genai).judge(inspect_folder(folder), cache)
-        require(findings, force=options.force)
+        survey = inspect_folder(folder)
+        require(RuntimeVersions(plan.onnxruntime, plan.genai).judge(survey, cache), force=options.force)
+        model_needs = tuple(survey.needs)
         model_name = folder.name if local_folder(options.model) else options.model
         paths |= _files_of(folder, MODEL)
         for provider in providers:
@@ -87,7 +100,9 @@ def pack(plan: Plan, wheels: Sequence[Wheel], options: ContentOptions, cache: Ca
         target=plan.target.name,
         needs=Needs.of(plan.target, cuda=plan.toolkit.version if plan.toolkit else None),
         packages={wheel.name: wheel.version for wheel in wheels},
+        applications=tuple(sorted({wheel.name for wheel in given} - STACK)),
         model=model_name,
+        model_needs=model_needs,
         unpacked_bytes=sum(map(_unpacked_bytes, wheels)),
         files=tuple(_described(place, path, cache) for place, path in paths.items()),
         trials={provider: tuple(tests) for provider, tests in trials.items()},

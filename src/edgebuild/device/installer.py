@@ -21,6 +21,8 @@ from edgebuild.device.program import installer_program
 from edgebuild.diagnose.log import known_causes
 from edgebuild.errors import EdgebuildError, InputError, InstallError, RefusalError, SmokeError
 from edgebuild.findings import Finding, note
+from edgebuild.guest.installer.install import Choices
+from edgebuild.guest.installer.report import Failure
 from edgebuild.system import process
 
 _Reply = TypeVar("_Reply")
@@ -43,18 +45,21 @@ class Installer:
     launch: Launcher = process.run
     place: str = "this machine"
 
-    def install(self, shipment: Shipment, venv: str, *, force: bool, timeout: int | None) -> protocol.Deployment:
+    def install(self, shipment: Shipment, choices: Choices) -> protocol.Deployment:
         """Send what is lacking, install it beside the release in use, test it, and switch over if it passes."""
         try:
-            return self._install(shipment, venv, force=force, timeout=timeout)
+            return self._install(shipment, choices)
         except InstallError as failure:
             # The damage may have been in what an earlier transfer left, which is now gone.
             if failure.findings[0].code != "transfer-damaged":
                 raise
-        return self._install(shipment, venv, force=force, timeout=timeout)
+        return self._install(shipment, choices)
 
     def roll_back(self, venv: str) -> protocol.Deployment:
         return self.ask({"do": "rollback", "venv": venv}, protocol.Deployment)
+
+    def status(self, venv: str) -> protocol.Status:
+        return self.ask({"do": "status", "venv": venv}, protocol.Status)
 
     def ask(
         self, request: Mapping[str, object], reply: type[_Reply], send: Callable[[IO[bytes]], None] | None = None
@@ -81,8 +86,8 @@ class Installer:
                 "file-invalid", f"The installer on {self.place} read something unexpected.\n{cause}", "Make it again."
             ) from cause
 
-    def _install(self, shipment: Shipment, venv: str, *, force: bool, timeout: int | None) -> protocol.Deployment:
-        request = {"manifest": shipment.manifest, "venv": venv, "force": force, "timeout": timeout}
+    def _install(self, shipment: Shipment, choices: Choices) -> protocol.Deployment:
+        request = {"manifest": shipment.manifest, "choices": choices._asdict()}
         files = {file.sha256: file for file in shipment.manifest.files}
         lacking = self.ask({"do": "prepare", **request}, dict[str, int])
 
@@ -131,17 +136,29 @@ class _Transcript:
                 self.step.enter_context(events.step(title))
             case protocol.Progress(done, total):
                 events.progress(done, total)
+            case protocol.Changes(lines):
+                events.say("\n  ".join(["What changes:", *(lines or ["only files of edgebuild's own"])]))
             case protocol.Warned(code, message, fix):
                 events.report(Finding(code, "warning", message, fix))
             case protocol.Done() | protocol.Failed():
                 self.ending = event
 
 
+@contextlib.contextmanager
+def installer_errors() -> Iterator[None]:
+    """For a part of the installer that edgebuild calls in its own process."""
+    try:
+        yield
+    except Failure as cause:
+        raise _failure(msgspec.convert({"event": "failed", **cause.fields}, protocol.Failed)) from cause
+
+
 def _failure(failed: protocol.Failed) -> EdgebuildError:
     findings = [Finding(failed.code, "error", failed.message, failed.fix)]
     if failed.exit_code == SmokeError.exit_code:
         findings += known_causes(failed.output)
-        findings.append(note("not-switched", "Nothing was switched: the device runs what it ran before."))
+        if failed.code != "service-unhealthy":  # which comes after the switch, and says itself what became of it
+            findings.append(note("not-switched", "Nothing was switched: the device runs what it ran before."))
     return _ERRORS.get(failed.exit_code, InstallError).of(findings)
 
 

@@ -7,11 +7,12 @@ from typing import IO, Any
 
 import msgspec
 
+from edgebuild.model.needs import Need
 from edgebuild.system.versions import major
 from edgebuild.targets import jetson
 from edgebuild.targets.target import Target
 
-FORMAT = 1
+FORMAT = 2  # format 1 lacks applications and model_needs
 
 
 class File(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -71,7 +72,9 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     target: str
     needs: Needs
     packages: dict[str, str]  # distribution to version
+    applications: tuple[str, ...] | msgspec.UnsetType = msgspec.UNSET  # the packages that the user gave
     model: str = ""
+    model_needs: tuple[Need, ...] = ()  # for planning a later deployment that keeps the model
     unpacked_bytes: int
     files: tuple[File, ...]
     trials: dict[str, tuple[PackedTrial, ...]]  # for "cpu" and for "cuda", which has none unless the wheels have CUDA

@@ -5,6 +5,7 @@ from typing import Any
 import msgspec
 
 from edgebuild.inference.protocol import Answer
+from edgebuild.model.needs import Need
 
 
 class _Event(msgspec.Struct, frozen=True, tag_field="event"):
@@ -28,6 +29,12 @@ class Warned(_Event, frozen=True, tag="warning"):
     fix: str
 
 
+class Changes(_Event, frozen=True, tag="changes"):
+    """How the release that is about to be made differs from what is in use."""
+
+    lines: list[str]
+
+
 class Failed(_Event, frozen=True, tag="failed"):
     exit_code: int
     code: str
@@ -47,7 +54,7 @@ class Piece(_Event, frozen=True, tag="piece"):
     last: bool
 
 
-Event = Piece | Step | Progress | Warned | Failed | Done
+Event = Piece | Step | Progress | Warned | Changes | Failed | Done
 
 
 class Description(msgspec.Struct, frozen=True):
@@ -67,6 +74,34 @@ class Description(msgspec.Struct, frozen=True):
     nvpmodel: str
 
 
+class ServiceState(msgspec.Struct, frozen=True):
+    """`state` is the server's own word, such as ready, or else systemd's. It is absent where there is no unit."""
+
+    state: str = "absent"
+    healthy: bool = False
+    enabled: bool = False  # whether it starts at boot
+    url: str | None = None
+    environment: str | None = None  # the folder that it runs from
+
+
+class Contents(msgspec.Struct, frozen=True):
+    """What an environment holds. One that `setup` made has no `release` until a deployment takes it over."""
+
+    release: int | None
+    packages: dict[str, str]
+    applications: tuple[str, ...]
+    requirements: dict[str, tuple[str, ...]]  # what each application needs, and what those packages need
+    model: str
+    model_needs: tuple[Need, ...]
+
+
+class Status(msgspec.Struct, frozen=True):
+    venv: str
+    current: Contents | None
+    previous: Contents | None  # what a rollback would restore
+    service: ServiceState
+
+
 class Deployment(msgspec.Struct, frozen=True):
     """The release that is in use when the installer ends."""
 
@@ -77,3 +112,6 @@ class Deployment(msgspec.Struct, frozen=True):
     changed: bool
     results: tuple[Answer, ...]
     sent_bytes: int = 0
+    applications: tuple[str, ...] = ()
+    changes: tuple[str, ...] = ()
+    service: ServiceState = ServiceState()

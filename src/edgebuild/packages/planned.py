@@ -31,12 +31,32 @@ def public_index(index: str | None) -> str | None:
     return str(Path(index).expanduser().absolute())
 
 
+def inner_index(index: str, name: str) -> str:
+    """The address of one of the indexes in a folder that `publish` keeps."""
+    return f"{index.rstrip('/')}/{name}"
+
+
 def obtain_download(download: Published, options: IndexOptions, wheelhouse: Wheelhouse) -> Wheel:
-    index = download.index
-    for typed in (options.index, options.ort_index):
-        if typed and public_index(typed) == download.index:
-            index = typed
+    index = _as_typed(download.index, options.ort_index) or _as_typed(download.index, options.index) or download.index
     return wheelhouse.obtain(download.requirement, index, sha256=download.sha256)
+
+
+def index_of_plan(plan: Plan, options: IndexOptions) -> str | None:
+    """The `--index` that a plan takes wheels from. If `publish` made it, it has their dependencies too."""
+    for download in plan.downloads:
+        if index := _as_typed(download.index, options.index):
+            return index
+    return None
+
+
+def _as_typed(public: str | None, typed: str | None) -> str | None:
+    """A plan's index with the credentials of `typed`, if it is that index or one inside it."""
+    if not (public and typed):
+        return None
+    for index in (typed, inner_index(typed, public.rpartition("/")[2])):
+        if public_index(index) == public:
+            return index
+    return None
 
 
 def prebuilt_wheels(plan: Plan, options: IndexOptions, wheelhouse: Wheelhouse) -> list[Wheel]:

@@ -4,10 +4,11 @@ An `index` is an http(s) or file address or a folder, and may carry credentials.
 since that could hold a wheel of the same name for other GPUs. None stands for the sources in pip's settings.
 """
 
+import contextlib
 import dataclasses
 import functools
 import importlib.metadata
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from packaging.requirements import InvalidRequirement, Requirement
@@ -27,17 +28,23 @@ from edgebuild.system.cache import Cache
 from edgebuild.system.credentials import public_url
 from edgebuild.targets.target import Target
 
+_Finder = Callable[[str, SpecifierSet, str], list[IndexFile]]
+
 
 class Wheelhouse:
-    def __init__(self, target: Compatibility, cache: Cache) -> None:
+    """`also` is an index that is asked for dependencies before pip's sources are."""
+
+    def __init__(self, target: Compatibility, cache: Cache, also: str | None = None) -> None:
         self.target = target
         self.cache = cache
+        self._also = also
+        self._index_of: dict[IndexFile, str] = {}
         self._client = IndexClient()
         self._candidates: dict[IndexFile, ProjectVersion] = {}
 
     @classmethod
-    def of(cls, target: Target, cache: Cache) -> "Wheelhouse":
-        return cls(Compatibility.of(target), cache)
+    def of(cls, target: Target, cache: Cache, *, also: str | None = None) -> "Wheelhouse":
+        return cls(Compatibility.of(target), cache, also)
 
     @property
     def python(self) -> str:
@@ -108,9 +115,10 @@ class Wheelhouse:
         try:
             chosen = resolve(problem, functools.partial(self._cached_candidates, problem))
         except UnsatisfiableError as failure:
-            self.cache.require_network(f"{' and '.join(failure.unmet)}, and perhaps more")
+            if not self._can_reach(self._also):
+                self.cache.require_network(f"{' and '.join(failure.unmet)}, and perhaps more")
             chosen = resolve(problem, self._all_candidates)
-        return [self.download(file) for file in chosen]
+        return [self.download(file, self._index_of.get(file)) for file in chosen]
 
     def _first_usable(self, files: Iterable[IndexFile], index: str | None, sha256: str | None) -> Wheel | None:
         for file in files:
@@ -125,11 +133,23 @@ class Wheelhouse:
         present = problem.installed.get(name)
         if present and present.meets(specifier) and not self.cache.offline:
             return []  # sparing a download is no reason to replace what is installed
-        return map(self._candidate, self._cached(name, specifier))
+        return map(self._candidate, [*self._from_also(self._cached, name, specifier), *self._cached(name, specifier)])
 
     def _all_candidates(self, name: str, specifier: SpecifierSet) -> Iterator[ProjectVersion]:
+        yield from map(self._candidate, self._from_also(self._cached, name, specifier))
         yield from map(self._candidate, self._cached(name, specifier))
+        yield from map(self._candidate, self._from_also(self._offered, name, specifier))
+        self.cache.require_network(f"{name}{specifier}, and perhaps more")
         yield from map(self._candidate, self._offered(name, specifier))
+
+    def _from_also(self, find: _Finder, name: str, specifier: SpecifierSet) -> list[IndexFile]:
+        """Most indexes hold no dependencies, and some answer with an error for what they lack."""
+        files = []
+        if self._also:
+            with contextlib.suppress(DownloadError):
+                files = find(name, specifier, self._also)
+            self._index_of.update(dict.fromkeys(files, self._also))
+        return files
 
     def _candidate(self, file: IndexFile) -> ProjectVersion:
         if file not in self._candidates:
@@ -139,7 +159,7 @@ class Wheelhouse:
 
     def _requirements_of(self, file: IndexFile) -> Sequence[str] | None:
         """None for a wheel that pip would pass over."""
-        wheel = self.download(file)
+        wheel = self.download(file, self._index_of.get(file))
         if wheel.name != file.name or Version(wheel.version) != Version(file.version):
             return None
         if not allows_python(wheel.requires_python, self.python) or not all(map(_is_valid, wheel.requires)):

@@ -103,8 +103,9 @@ class BuildSpec(_Data, frozen=True, kw_only=True):
         return max(self.memory_per_job_mb, self.heavy_job_mb)
 
     def peak_memory_mb(self, jobs: int) -> int:
-        """With one heavy file among the jobs."""
-        return self.largest_job_mb + (jobs - 1) * self.memory_per_job_mb
+        """Job pools hold the other jobs back while a heavy file compiles, but for one."""
+        beside_heavy = self.memory_per_job_mb if jobs > 1 else 0
+        return max(jobs * self.memory_per_job_mb, self.largest_job_mb + beside_heavy)
 
     def uses(self, placeholder: str) -> bool:
         templates = [*self.arguments, *self.config_settings.values(), *self.defines.values()]

@@ -15,7 +15,7 @@ from edgebuild.system.versions import release_numbers, satisfies, tightest
 FORMAT = 2
 PLACEHOLDER = re.compile(r"\{(\w+)\}")
 PLACEHOLDERS = (
-    *("source", "build", "ort_home", "ort_version", "python", "cmake", "ctest", "jobs", "heavy_jobs"),
+    *("source", "build", "ort_home", "ort_version", "python", "cmake", "ctest", "jobs", "heavy_jobs", "large_jobs"),
     *("cc", "cxx", "cuda_host_cxx", "cuda_home", "cudnn_home", "cuda_architectures"),
 )
 _SHORTEST_COMMIT = 7

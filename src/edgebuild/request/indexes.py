@@ -1,5 +1,6 @@
 """Wheels on package indexes as candidates: those of the shipped table, and what the user's index really holds."""
 
+import contextlib
 import dataclasses
 from collections.abc import Iterator, Sequence
 
@@ -11,7 +12,8 @@ from edgebuild.errors import DownloadError, InputError
 from edgebuild.findings import forced
 from edgebuild.ort.locate import named_runtime
 from edgebuild.packages.index import IndexFile
-from edgebuild.packages.planned import IndexOptions, obtain_download, public_index
+from edgebuild.packages.index_names import names_that_may_suit
+from edgebuild.packages.planned import IndexOptions, inner_index, obtain_download, public_index
 from edgebuild.packages.wheelhouse import Wheelhouse
 from edgebuild.plan.candidates import IndexWheel, LocalWheel
 from edgebuild.plan.offers import is_onnxruntime
@@ -98,17 +100,35 @@ def _needs_no_wheel(request: Request) -> bool:
 
 
 def _listed_wheels(request: Request, options: IndexOptions, wheelhouse: Wheelhouse) -> Iterator[IndexWheel]:
-    for package in request.packages:
-        if not request.may_download(package):
-            continue
+    for_index = []
+    for package in filter(request.may_download, request.packages):
         takes_ort_index = package is not request.recipe and is_onnxruntime(package)
         if takes_ort_index and options.ort_index not in (None, JETSON_INDEX):
             wheels = _on_index(options.ort_index, package, request, wheelhouse)
             if not wheels:
                 raise _empty_ort_index(package, request, wheelhouse)
             yield from wheels
-        elif options.index:
-            yield from _on_index(options.index, package, request, wheelhouse)
+        else:
+            for_index.append(package)
+    if options.index:
+        yield from _on_users_index(options.index, for_index, request, wheelhouse)
+
+
+def _on_users_index(
+    index: str, packages: Sequence[Recipe], request: Request, wheelhouse: Wheelhouse
+) -> list[IndexWheel]:
+    """The address may also be that of a folder of indexes, as `publish` keeps them. Then the target's is taken."""
+
+    def listed(address: str) -> list[IndexWheel]:
+        return [wheel for package in packages for wheel in _on_index(address, package, request, wheelhouse)]
+
+    if wheels := listed(index):
+        return wheels
+    for name in names_that_may_suit(request.target, request.wanted_sms):
+        with contextlib.suppress(DownloadError):
+            if wheels := listed(inner_index(index, name)):
+                return wheels
+    return []
 
 
 def _on_index(index: str | None, package: Recipe, request: Request, wheelhouse: Wheelhouse) -> list[IndexWheel]:

@@ -3,6 +3,7 @@
 import contextlib
 import re
 import tempfile
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -29,6 +30,7 @@ _OVERRULED = {
 # Without these, a device that has gone is waited for indefinitely.
 _UNLESS_SET = {"connecttimeout": "20", "serveraliveinterval": "15"}
 _IDLE_SECONDS = 300
+_LOGGING_IN = threading.Lock()  # a person can answer only one question about a password at a time
 
 
 @dataclass(frozen=True)
@@ -106,7 +108,8 @@ def connected(host: str, config: Path | None = None) -> Iterator[Connection]:
             stack.callback(process.run, [*ssh, "-S", socket, "-O", "exit", "--", host], timeout=10)
         options = [f"-o{name}={value}" for name, value in settings.items()]
         connection = Connection(host, (*ssh, *options))
-        connection.log_in()
+        with _LOGGING_IN if has_terminal() else contextlib.nullcontext():
+            connection.log_in()
         yield connection
 
 

@@ -1,22 +1,51 @@
 """`deploy`: install a release on each device."""
 
 import sys
+import threading
 
 from edgebuild.device.bundle import read_bundle
-from edgebuild.device.hosts import HostReport, on_each
+from edgebuild.device.hosts import Fleet, HostReport
 from edgebuild.device.installer import Installer
+from edgebuild.device.manifest import Shipment
 from edgebuild.device.probe import probe_device
 from edgebuild.device.protocol import Deployment
+from edgebuild.guest.installer.application import command
+from edgebuild.guest.installer.install import TEST_SECONDS, Choices
+from edgebuild.option_values import invalid_value
 from edgebuild.options import DeployOptions
 from edgebuild.system.cache import Cache
 from edgebuild.workflow.shipping import shipment_for
 
 
 def deploy(options: DeployOptions, cache: Cache) -> list[HostReport]:
+    choices = _choices(options)
+    fleet = Fleet.of(options.host, options.python, options.ssh_config)
     bundled = read_bundle(options.bundle, Installer(sys.executable), cache) if options.bundle else None
+    one_at_a_time = threading.Lock()  # the first device's downloads and audits then serve the others from the cache
+
+    def shipment(installer: Installer) -> Shipment:
+        target = probe_device(installer)
+        keeping = None if options.fresh else installer.status(options.venv).current
+        with one_at_a_time:
+            return shipment_for(target, options, cache, keeping=keeping)
 
     def deploy_to(installer: Installer) -> Deployment:
-        shipment = bundled or shipment_for(probe_device(installer), options, cache)
-        return installer.install(shipment, options.venv, force=options.force, timeout=options.timeout)
+        return installer.install(bundled or shipment(installer), choices)
 
-    return on_each(options.host, options.python, options.ssh_config, deploy_to)
+    return fleet.change(deploy_to, parallel=options.parallel, stop_on_failure=options.stop_on_failure)
+
+
+def _choices(options: DeployOptions) -> Choices:
+    try:
+        check = command(options.check) if options.check else []
+    except ValueError:
+        wanted = "one command, quoted as for a shell. For several, or a pipe, write: sh -c 'FIRST && SECOND'"
+        raise invalid_value("--check", options.check, wanted) from None
+    return Choices(
+        options.venv,
+        force=options.force,
+        seconds=options.timeout or TEST_SECONDS,
+        fresh=options.fresh,
+        check=check,
+        service=options.service,
+    )

@@ -3,17 +3,20 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from msgspec import structs
+
 from edgebuild import events
 from edgebuild.device.hosts import DEFAULT_PYTHON, installer_on
 from edgebuild.device.probe import probe_device
 from edgebuild.findings import Finding, forced
-from edgebuild.options import clash
+from edgebuild.options import DEFAULT_VENV, clash
 from edgebuild.ort.locate import installed_runtime
 from edgebuild.ort.numpy_abi import numpy_findings
 from edgebuild.packages.environment import Environment, inspected_interpreter
 from edgebuild.plan.health import check_health
 from edgebuild.recipe.load import GENAI, load_recipe
 from edgebuild.system.cache import Cache
+from edgebuild.targets.distributions import WATCHED_DISTRIBUTIONS
 from edgebuild.targets.file import load_target, save_target
 from edgebuild.targets.probe import probe
 from edgebuild.targets.probe_root import probe_root
@@ -35,19 +38,20 @@ def doctor(
     target: str | None = None,
     root: Path | None = None,
     host: str | None = None,
+    venv: str | None = None,
     ssh_config: Path | None = None,
     save: Path | None = None,
 ) -> DoctorResult:
     if host and (root or target):
         raise clash("host", "root" if root else "target")
     if host:
-        result = _examine_device(host, python or DEFAULT_PYTHON, ssh_config)
-    elif root:
+        return _examine_device(host, python, venv, ssh_config, save)
+    if root:
         result = _examine(probe_root(root))
     elif target:
         result = _examine(load_target(target))
     else:
-        result = _examine_this_machine(python, cache)
+        result = _examine_this_machine(python or venv, cache)
     events.publish("target", result.target)
     if save:
         save_target(save, result.target)
@@ -58,10 +62,20 @@ def _examine(target: Target, *, python: str | None = None) -> DoctorResult:
     return DoctorResult(target, check_health(target, load_recipe(GENAI), python))
 
 
-def _examine_device(host: str, python: str, ssh_config: Path | None) -> DoctorResult:
-    with installer_on(host, python, ssh_config) as installer:
+def _examine_device(
+    host: str, python: str | None, venv: str | None, ssh_config: Path | None, save: Path | None
+) -> DoctorResult:
+    with installer_on(host, python or DEFAULT_PYTHON, ssh_config) as installer:
         device = probe_device(installer)
-    return _examine(device, python=python)
+        live = installer.status(venv or DEFAULT_VENV).current if venv or not python else None
+    if save:
+        # Without the environment's packages: a deployment replaces them, so they must not decide what is built.
+        save_target(save, device)
+    if live:
+        packages = {name: version for name, version in live.packages.items() if name in WATCHED_DISTRIBUTIONS}
+        device = structs.replace(device, packages=packages)
+    events.publish("target", device)
+    return _examine(device, python=python or DEFAULT_PYTHON)
 
 
 def _examine_this_machine(python: str | None, cache: Cache) -> DoctorResult:

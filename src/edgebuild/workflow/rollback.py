@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from edgebuild import events
-from edgebuild.device.hosts import DEFAULT_PYTHON, HostReport, on_each
+from edgebuild.device.hosts import DEFAULT_PYTHON, THIS_MACHINE, Fleet, HostReport
 from edgebuild.device.installer import Installer, release_link
 from edgebuild.options import DEFAULT_VENV
 from edgebuild.packages.environment import Environment, locked
@@ -25,10 +25,8 @@ def rollback(
     *, python: str | None = None, venv: str | None = None, hosts: Sequence[str] = (), ssh_config: Path | None = None
 ) -> RollbackResult:
     if hosts:
-        reports = on_each(
-            hosts, python or DEFAULT_PYTHON, ssh_config, lambda installer: installer.roll_back(venv or DEFAULT_VENV)
-        )
-        return RollbackResult(hosts=reports)
+        fleet = Fleet.of(hosts, python or DEFAULT_PYTHON, ssh_config)
+        return RollbackResult(hosts=fleet.change(lambda installer: installer.roll_back(venv or DEFAULT_VENV)))
 
     interpreter = find_interpreter(venv or python)
     link = release_link(Path(interpreter.prefix))
@@ -50,6 +48,6 @@ def undo_last_change(interpreter: Interpreter) -> RollbackResult:
 
 def _switch_back(link: Path, interpreter: Interpreter) -> RollbackResult:
     release = Installer(interpreter.executable).roll_back(str(link))
-    reports = [HostReport("this machine", release=release)]
+    reports = [HostReport(THIS_MACHINE, release=release)]
     events.publish("hosts", reports)
     return RollbackResult(hosts=reports)

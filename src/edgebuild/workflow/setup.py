@@ -16,6 +16,8 @@ from edgebuild.device.installer import Installer
 from edgebuild.device.setup import SetupPreview, SetupResult
 from edgebuild.device.system_packages import run_with_consent, with_package_lists
 from edgebuild.errors import InputError
+from edgebuild.guest.installer.install import Choices
+from edgebuild.guest.installer.keeping import setup_record
 from edgebuild.inference.environment import default_venv, record_model
 from edgebuild.options import SetupOptions
 from edgebuild.packages.environment import Environment, opened
@@ -41,14 +43,14 @@ def setup(options: SetupOptions, cache: Cache) -> SetupResult:
         raise InputError("flag-invalid", "A target can only be previewed from here.", "Call `preview_setup`.")
     if options.service:
         service.require_systemd()
+    model_before = setup_record(_venv(options))
     if options.bundle:
         result = _from_bundle(options.bundle, _venv(options), options, cache)
     else:
         result = _from_plan(_venv(options), options, cache)
     if options.service:
-        run_with_consent(
-            service.installing_commands(result.venv, result.model, changed=result.changed), yes=options.yes
-        )
+        changed = result.changed or setup_record(result.venv) != model_before
+        run_with_consent(service.installing_commands(result.venv, changed=changed), yes=options.yes)
         events.publish("service", service.UNIT)
     return result
 
@@ -77,7 +79,8 @@ def _from_plan(venv: Path, options: SetupOptions, cache: Cache) -> SetupResult:
     if to_keep and smoke_test:
         plan = decide(to_keep)
         with opened(machines.interpreter) as environment:
-            environment.install(runtime_with_dependencies(environment, Wheelhouse.of(machines.target, cache)))
+            wheelhouse = Wheelhouse.of(machines.target, cache, also=options.index)
+            environment.install(runtime_with_dependencies(environment, wheelhouse))
     else:
         plan, machines = _provision(request, machines, venv, options, cache)
         smoke_test = _install(plan, machines, options, cache)
@@ -128,5 +131,5 @@ def _install(plan: Plan, machines: Machines, options: SetupOptions, cache: Cache
 def _from_bundle(bundle: Path, venv: Path, options: SetupOptions, cache: Cache) -> SetupResult:
     installer = Installer(find_interpreter(options.python).executable)
     shipment = read_bundle(bundle, installer, cache)
-    deployment = installer.install(shipment, str(venv), force=options.force, timeout=None)
+    deployment = installer.install(shipment, Choices(str(venv), force=options.force))
     return device.result_of_deployment(deployment, venv)

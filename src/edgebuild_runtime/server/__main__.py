@@ -8,12 +8,17 @@ import sys
 from pathlib import Path
 from typing import Any, Optional, Sequence
 
+from edgebuild_runtime.errors import ModelError
+from edgebuild_runtime.folder import environment_model
 from edgebuild_runtime.server.lifecycle import serve
 from edgebuild_runtime.server.settings import API_KEY_VARIABLE, LoadError, Settings, StartError, read_api_key
 
 # As edgebuild's.
 _WRONG_USAGE = 2
 _MODEL_FAILED = 7
+
+# A deployment turns the link that the server was started through. Each later worker still gets this release.
+_ENVIRONMENT = Path(sys.prefix).resolve()
 
 _log = logging.getLogger("edgebuild_runtime.server")
 
@@ -44,7 +49,7 @@ def _parser() -> argparse.ArgumentParser:
     def add(flag: str, description: str, default: object = None, **options: Any) -> None:
         parser.add_argument(flag, help=description, default=_variable(flag) or default, **options)
 
-    add("--model", "The folder that holds genai_config.json.", type=Path, required=not _variable("--model"))
+    add("--model", "The folder that holds genai_config.json. Default: this environment's model.", type=Path)
     add("--provider", "cuda or cpu. Default: cuda where the build and the machine have it.", type=provider)
     add("--max-length", "The most tokens of a prompt and its answer. Default: what memory allows.", type=positive)
     add("--bind", "The address to listen on. Default: %(default)s.", Settings.bind)
@@ -76,9 +81,19 @@ def provider(text: str) -> str:
     return text
 
 
+def _model(flags: argparse.Namespace) -> Path:
+    if flags.model:
+        return Path(flags.model).absolute()
+    try:
+        return environment_model(_ENVIRONMENT, flags.provider or "cuda")
+    except ModelError as cause:
+        raise LoadError(str(cause), "Give --model the folder that holds genai_config.json.") from cause
+
+
 def _settings(flags: argparse.Namespace) -> Settings:
     return Settings(
-        model=flags.model.absolute(),
+        model=_model(flags),
+        python=str(_ENVIRONMENT / "bin" / Path(sys.executable).name),
         provider=flags.provider,
         max_length=flags.max_length,
         bind=flags.bind,
@@ -100,7 +115,7 @@ def _tell_systemd(url: str) -> None:
     if address.startswith("@"):  # an abstract socket
         address = "\0" + address[1:]
     with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as systemd:
-        systemd.sendto(f"READY=1\nSTATUS=Serving at {url}".encode(), address)
+        systemd.sendto(f"READY=1\nSTATUS=Serving at {url} from {_ENVIRONMENT}".encode(errors="replace"), address)
 
 
 if __name__ == "__main__":

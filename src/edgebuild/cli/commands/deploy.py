@@ -28,7 +28,7 @@ def bundle(flags: BundleFlags) -> Outcome:
     rows = [
         ("bundle", f"{result.path} ({human_size(result.bytes)})"),
         ("for", f"{result.target.name}, Python {result.target.python}"),
-        ("holds", main_contents(result.manifest.packages, result.manifest.model)),
+        ("holds", main_contents(result.manifest.packages, result.manifest.model, result.manifest.applications or ())),
         ("on the device", shlex.join(["sh", result.path.name])),
     ]
     return Outcome(rows=rows)

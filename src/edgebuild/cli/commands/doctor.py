@@ -8,7 +8,7 @@ from edgebuild import api
 from edgebuild.cli.command import Outcome, command
 from edgebuild.cli.devices import MAIN_PACKAGES, with_versions
 from edgebuild.cli.flags import TargetFlags, flag
-from edgebuild.options import HostOptions
+from edgebuild.options import DEFAULT_VENV, HostOptions
 from edgebuild.system.files import human_size
 
 _HEADERS = {True: "with headers", False: "without headers", None: "perhaps with headers"}
@@ -17,6 +17,7 @@ _HEADERS = {True: "with headers", False: "without headers", None: "perhaps with 
 @dataclass(frozen=True, kw_only=True)
 class DoctorFlags(HostOptions, TargetFlags):
     host: str | None = flag("Describe this device over SSH instead of this machine.", None)
+    venv: str | None = flag(f"The environment to look at. Default with --host: {DEFAULT_VENV}.", None)
     root: Path | None = flag("Describe a mounted or copied root instead of this machine.", None)
     save: Path | None = flag("Write a target file for --target. It holds nothing that identifies you.", None)
 
@@ -29,6 +30,7 @@ def doctor(flags: DoctorFlags) -> Outcome:
         target=flags.target,
         root=flags.root,
         host=flags.host,
+        venv=flags.venv,
         ssh_config=flags.ssh_config,
         save=flags.save,
         cache=flags.cache,

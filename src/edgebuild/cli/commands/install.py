@@ -18,7 +18,7 @@ class InstallFlags(PythonFlags):
 
 @dataclass(frozen=True, kw_only=True)
 class RollbackFlags(HostOptions, PythonFlags):
-    host: tuple[str, ...] = flag("Go back to the release before on this device, over SSH. Repeatable.", ())
+    host: tuple[str, ...] = flag("Go back to the release before on this device, over SSH; or @FILE. Repeatable.", ())
     venv: str | None = flag(
         f"The environment, as `setup` or `deploy` took it. Default with --host: {DEFAULT_VENV}.", None
     )

@@ -1,16 +1,18 @@
-"""The order of an installation, wherever its files come from: check, receive, unpack, test, switch."""
+"""The order of an installation, wherever its files come from: check, receive, unpack, test, switch, serve."""
 
 import contextlib
 import os
 import shutil
 from pathlib import Path
-from typing import Any, Callable, Dict, Iterable, List, Optional
+from typing import Any, Callable, Dict, Iterable, List, NamedTuple, Optional, Sequence
 
+from edgebuild.guest.installer import application, keeping, status
 from edgebuild.guest.installer.environment import create_environment
 from edgebuild.guest.installer.fitness import misfits
 from edgebuild.guest.installer.manifest import Manifest
 from edgebuild.guest.installer.releases import ReleaseFolder, Releases
-from edgebuild.guest.installer.report import Event, InstallError, RefusalError, Report
+from edgebuild.guest.installer.report import Event, Failure, InstallError, RefusalError, Report, SmokeError
+from edgebuild.guest.installer.service import Service
 from edgebuild.guest.installer.smoke_test import run_smoke_tests
 from edgebuild.guest.installer.store import CHUNK_BYTES
 
@@ -19,52 +21,87 @@ Supply = Callable[[Dict[str, Any], int], Iterable[bytes]]
 
 TEST_SECONDS = 1800
 _SPARE_BYTES = 32 * 2**20
+_RESTART = "sudo systemctl restart edgebuild-serve"
+
+
+class Choices(NamedTuple):
+    """The flags of `deploy`, or of a bundle."""
+
+    venv: str
+    force: bool = False
+    seconds: int = TEST_SECONDS  # for each test
+    fresh: bool = False
+    check: Sequence[str] = ()
+    service: bool = False
 
 
 class Installation:
-    def __init__(self, manifest: Manifest, venv: str, report: Report) -> None:
-        self.manifest = manifest
-        self.releases = Releases(venv, report)
+    def __init__(self, manifest: Manifest, choices: Choices, report: Report) -> None:
+        self.sent = manifest
+        self.choices = choices
+        self.releases = Releases(choices.venv, report)
+        self.service = Service(self.releases.link)
         self.report = report
         self.files = {file["sha256"]: file for file in manifest["files"]}
 
-    def prepare(self, *, force: bool) -> Dict[str, int]:
+    def prepare(self) -> Dict[str, int]:
         """Refuse what cannot work. Returns the hash of each file that is lacking, with the offset to start at."""
-        faults = list(misfits(self.manifest["needs"], Path("/")))
-        if faults:
-            message = "\n".join([f"The bundle for {self.manifest['target']} does not fit this device.", *faults])
-            fix = "Make one for the target file that `edgebuild doctor --host HOST --save FILE` writes."
-            if not force:
-                raise RefusalError("bundle-other-device", message, fix)
-            self.report.warning("bundle-other-device", message, fix)
+        self._require_fit()
         self.releases.require_own()
+        if self.choices.service:
+            self.service.require_control()
         with self.releases.locked():
             current = self.releases.current
-            if current and current.holds(self.manifest):
+            if current and current.manifest and current.holds(self._with_kept()):
                 return {}
             lacking = {}
             for sha256, file in self.files.items():
                 offset = self.releases.store.lacks_from(sha256, file["size"])
                 if offset is not None:
                     lacking[sha256] = offset
-        self._require_space(self._bytes_of(lacking) + self.manifest["unpacked_bytes"] + _SPARE_BYTES)
+        self._require_space(self._bytes_of(lacking) + self.sent["unpacked_bytes"] + _SPARE_BYTES)
         return lacking
 
-    def carry_out(self, lacking: Dict[str, int], supply: Supply, seconds: int) -> Event:
+    def carry_out(self, lacking: Dict[str, int], supply: Supply) -> Event:
         with self.releases.locked():
             self._receive(lacking, supply)
-            current = self.releases.current
-            if current and current.holds(self.manifest):
+            current, manifest = self.releases.current, self._with_kept()
+            changes = []
+            if current and current.holds(manifest):
                 release = current
-                answers = run_smoke_tests(release.path, self.manifest, seconds, self.report)
+                answers = self._test(release, manifest)
             else:
+                keeping.require_whole(manifest["files"], self.releases.store)
+                changes = self._list_changes(manifest)
                 release = self.releases.begin()
-                answers = self._make_and_test(release, seconds)
-                self._warn_of_lost_model(current)
+                answers = self._make_and_test(release, manifest)
                 self.releases.switch_to(release)
+            changed = release is not current
+            self._serve(can_go_back=changed)
             with contextlib.suppress(OSError):  # the new release is in use, whatever becomes of the old ones
                 self.releases.prune()
-            return _deployment(self.releases, release, changed=release is not current, results=answers)
+            return _deployment(self.releases, release, changed=changed, results=answers, changes=changes)
+
+    def _require_fit(self) -> None:
+        faults = list(misfits(self.sent["needs"], Path("/")))
+        if faults:
+            message = "\n".join([f"The bundle for {self.sent['target']} does not fit this device.", *faults])
+            fix = "Make one for the target file that `edgebuild doctor --host HOST --save FILE` writes."
+            if not self.choices.force:
+                raise RefusalError("bundle-other-device", message, fix)
+            self.report.warning("bundle-other-device", message, fix)
+
+    def _with_kept(self) -> Manifest:
+        """The manifest of the new release: what was sent, and what it does not replace of the one in use."""
+        releases, current = self.releases, self.releases.current
+        if self.choices.fresh or not (current or releases.is_from_setup):
+            return self.sent
+        environment = releases.link.resolve()
+        before = current.manifest if current else None
+        if before is None:
+            self.report.step(f"Taking over what was installed in {releases.link}")
+            before = keeping.manifest_of_setup(environment, self.sent, releases.store)
+        return keeping.with_kept(self.sent, environment, before)
 
     def _require_space(self, needed: int) -> None:
         free = shutil.disk_usage(self.releases.folder).free
@@ -92,20 +129,33 @@ class Installation:
         for name, offset in lacking.items():
             self.releases.store.receive(name, offset, supply(self.files[name], offset), count)
 
-    def _make_and_test(self, release: ReleaseFolder, seconds: int) -> List[Event]:
+    def _list_changes(self, manifest: Manifest) -> List[str]:
+        before, current = status.contents_in_use(self.releases), self.releases.current
+        changes = status.changes(before, manifest, current.manifest if current else None)
+        if before:
+            self.report.tell("changes", lines=changes)
+        if before and before["model"] and not manifest["model"]:
+            self.report.warning(
+                "model-dropped",
+                f"The release before had the model {before['model']}, and this one has none.",
+                "If programs need it, roll back, or deploy again with --model.",
+            )
+        return changes
+
+    def _make_and_test(self, release: ReleaseFolder, manifest: Manifest) -> List[Event]:
         store = self.releases.store
         try:
             self.report.step(f"Installing release {release.number}")
             wheels = {}
-            for file in self.manifest["files"]:
+            for file in manifest["files"]:
                 if file["path"].startswith("wheels/"):
                     wheels[file["path"]] = store.path(file["sha256"])
             create_environment(release.path, wheels)
-            for file in self.manifest["files"]:
+            for file in manifest["files"]:
                 if file["path"] not in wheels:
                     store.place(file["sha256"], release.path / file["path"])
-            release.seal(self.manifest)
-            answers = run_smoke_tests(release.path, self.manifest, seconds, self.report)
+            release.seal(manifest)
+            answers = self._test(release, manifest)
             os.sync()  # after a power cut, the link must not lead to files that never reached the disk
             self.report.step(f"Switching to release {release.number}")
         except BaseException:
@@ -114,28 +164,96 @@ class Installation:
             raise
         return answers
 
-    def _warn_of_lost_model(self, before: Optional[ReleaseFolder]) -> None:
-        manifest = before.manifest if before else None
-        if manifest and manifest.get("model") and not self.manifest["model"]:
-            self.report.warning(
-                "model-dropped",
-                f"The release before had the model {manifest['model']}, and this one has none.",
-                "If programs need it, roll back, or deploy again with --model.",
-            )
+    def _test(self, release: ReleaseFolder, manifest: Manifest) -> List[Event]:
+        seconds, report = self.choices.seconds, self.report
+        answers = run_smoke_tests(release.path, manifest, seconds, report)
+        for name in keeping.applications_of(release.path, manifest):
+            wheel = keeping.wheel_of(name, manifest)
+            if wheel:
+                kept_from = None if name in self.sent["packages"] else self.releases.link
+                modules = application.modules_of(self.releases.store.path(wheel["sha256"]))
+                application.require_imports(name, modules, release.path, seconds, report, kept_from=kept_from)
+        if self.choices.check:
+            application.require_check(self.choices.check, release.path, seconds, report)
+        return answers
+
+    def _serve(self, *, can_go_back: bool) -> None:
+        service = self.service
+        if not self.choices.service:
+            if can_go_back and service.state()["healthy"]:
+                fix = f"Deploy with --service, or on the device: {_RESTART}"
+                self.report.warning("service-not-restarted", "The service still runs the release before.", fix)
+            return
+        if service.is_up_to_date:
+            return
+        was_enabled = service.state()["enabled"]
+        # From the switch on, a lost connection must not keep the device from going back.
+        with contextlib.suppress(BrokenPipeError):
+            self.report.step("Starting the service")
+        complaint = service.install(self.releases.folder, self.choices.seconds)
+        if complaint is None:
+            return
+        outcome = self._go_back(was_enabled) if can_go_back else "The release is the one that was in use before."
+        raise SmokeError(
+            "service-unhealthy",
+            f"The service did not become healthy.\n{complaint}\n{outcome}",
+            "`journalctl -u edgebuild-serve` on the device has its log.",
+            complaint,
+        )
+
+    def _go_back(self, was_enabled: bool) -> str:
+        """Says what the device runs now."""
+        earlier = self.releases.earlier
+        if earlier:
+            self.releases.switch_to(earlier[-1])
+        if not (earlier and was_enabled):
+            self.service.disable()
+        if not earlier:
+            return "There is no earlier release, so this one stays, with the service turned off."
+        went_back = f"The device went back to release {earlier[-1].number}"
+        if not was_enabled:
+            return f"{went_back}."
+        if self.service.restart(self.choices.seconds) is None:
+            return f"{went_back}, which serves again."
+        return f"{went_back}, whose service does not start either."
 
 
 def roll_back(venv: str, report: Report) -> Event:
+    """A service that should be running goes back too."""
     releases = Releases(venv, report)
-    return _deployment(releases, releases.roll_back(), changed=True, results=[])
+    before = status.contents_in_use(releases)
+    release = releases.roll_back()
+    service = Service(releases.link)
+    if service.state()["enabled"]:
+        complaint = _restarted(service, report)
+        if complaint:
+            report.warning("service-not-restarted", f"The service may not run this release.\n{complaint}", _RESTART)
+    changes = status.changes(before, status.contents_of(release), None)
+    return _deployment(releases, release, changed=True, results=[], changes=changes)
 
 
-def _deployment(releases: Releases, release: ReleaseFolder, *, changed: bool, results: List[Event]) -> Event:
-    manifest = release.manifest or {"packages": {}, "model": ""}
+def _restarted(service: Service, report: Report) -> Optional[str]:
+    try:
+        service.require_control()
+    except Failure as refusal:
+        return str(refusal)
+    with contextlib.suppress(BrokenPipeError):
+        report.step("Starting the service")
+    return service.restart(TEST_SECONDS)
+
+
+def _deployment(
+    releases: Releases, release: ReleaseFolder, *, changed: bool, results: List[Event], changes: List[str]
+) -> Event:
+    contents = release.manifest or status.contents_of(release)
     return {
         "venv": str(releases.link),
         "release": release.number,
-        "packages": manifest["packages"],
-        "model": manifest["model"],
+        "packages": contents["packages"],
+        "applications": keeping.applications_of(release.path, release.manifest),
+        "model": contents["model"],
         "changed": changed,
+        "changes": changes,
         "results": results,
+        "service": Service(releases.link).state(),
     }

@@ -8,7 +8,7 @@ from edgebuild.guest.installer.report import InputError
 Manifest = Dict[str, Any]
 
 MANIFEST = "manifest.json"
-NEWEST_FORMAT = 1
+NEWEST_FORMAT = 2
 _FOLDERS = ("wheels", "model", "share")
 _TRIAL = {"subject": str, "request": dict, "expected": str}
 _SHAPE = {
@@ -27,6 +27,12 @@ def leaves_its_folder(name: str) -> bool:
     return "\0" in name or any(part in ("", ".", "..") for part in name.split("/"))
 
 
+def identity(manifest: Manifest) -> object:
+    """Two manifests with the same identity make the same release."""
+    files = {file["path"]: file["sha256"] for file in manifest["files"]}
+    return files, set(manifest.get("applications", ())), manifest["model"]
+
+
 def manifest_faults(manifest: Any) -> List[str]:
     """Why this is no manifest that can be acted on."""
     version = manifest.get("format") if isinstance(manifest, dict) else None
@@ -36,7 +42,8 @@ def manifest_faults(manifest: Any) -> List[str]:
             f"The bundle has format {version}; this edgebuild reads up to {NEWEST_FORMAT}.",
             "Upgrade edgebuild, or let the bundle install itself with `sh`.",
         )
-    if not _has_shape(manifest, _SHAPE) or not manifest["trials"]["cpu"]:
+    shape = _SHAPE if version == 1 else {**_SHAPE, "applications": [str], "model_needs": [dict]}
+    if not _has_shape(manifest, shape) or not manifest["trials"]["cpu"]:
         return ["Its manifest lacks an entry, or has one of the wrong kind."]
     faults = []
     for file in manifest["files"]:

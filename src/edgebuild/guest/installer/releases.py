@@ -2,9 +2,11 @@
 
 ~/genai leads to ~/genai.releases/7. Turning that link is the only step that a running device sees, and it is atomic.
 Every lower number once passed its tests and was in use. A higher one failed, was cut off or was rolled back.
+An environment that `setup` made at the link's place becomes release 0, which has no manifest.
 """
 
 import contextlib
+import ctypes
 import fcntl
 import json
 import os
@@ -13,12 +15,14 @@ from pathlib import Path
 from typing import Dict, Iterator, List, Optional
 
 from edgebuild.guest.installer.environment import RELEASE_HOOK
-from edgebuild.guest.installer.manifest import MANIFEST, Manifest
+from edgebuild.guest.installer.manifest import MANIFEST, Manifest, identity
 from edgebuild.guest.installer.report import InstallError, RefusalError, Report
 from edgebuild.guest.installer.store import Store
 
 KEPT_RELEASES = 3
 _SEAL = ".seal.json"
+_FROM_SETUP = "0"
+_AT_FDCWD, _RENAME_EXCHANGE = -100, 2
 
 Stamps = Dict[str, List[int]]
 
@@ -47,15 +51,15 @@ class ReleaseFolder:
 
     def holds(self, manifest: Manifest) -> bool:
         """Whether it was made from this manifest, and is unchanged. Files that were added do not count."""
-        sealed = self._sealed_stamps()
-        if self.manifest != manifest or not sealed:
+        sealed, own = self._sealed_stamps(), self.manifest
+        if not (own and sealed) or identity(own) != identity(manifest):
             return False
         now = self._stamps_now()
         return all(now.get(name) == stamp for name, stamp in sealed.items())
 
     def foreign_files(self) -> List[str]:
         """Those that were added or changed after it was made. One that was cut off was never anybody's to use."""
-        if not (self.path / MANIFEST).exists() and not self._sealed_stamps():
+        if self.number and not (self.path / MANIFEST).exists() and not self._sealed_stamps():
             return []
         sealed = self._sealed_stamps()
         foreign = []
@@ -107,18 +111,26 @@ class Releases:
             return []
         return [release for release in self._all() if release.number < current.number]
 
+    @property
+    def is_from_setup(self) -> bool:
+        """Whether the link's place is taken by an environment into which edgebuild has installed genai."""
+        if self.link.is_symlink() or not (self.link / "pyvenv.cfg").is_file():
+            return False
+        marks = (".edgebuild-rollback", "onnxruntime_genai")
+        return all(any(self.link.glob(f"lib/*/site-packages/{mark}")) for mark in marks)
+
     def require_own(self) -> None:
         if self.link.is_symlink():
             is_free = self.link.resolve().parent == self.folder.resolve()
         else:
-            is_free = _is_absent_or_empty(self.link)
+            is_free = _is_absent_or_empty(self.link) or self.is_from_setup
         if not is_free:
             taken = self.link
         elif not self._lock_file.exists() and not _is_absent_or_empty(self.folder):
             taken = self.folder
         else:
             return
-        message = f"{taken} exists, and no bundle or deployment made it."
+        message = f"{taken} exists, and neither `setup` nor a bundle or deployment made it."
         raise RefusalError("venv-in-use", message, "Move it away, or give another --venv.")
 
     @contextlib.contextmanager
@@ -152,9 +164,12 @@ class Releases:
             draft.unlink()
         draft.symlink_to(Path(self.folder.name, release.path.name))
         self.require_own()  # again, since the tests can take long
-        if self.link.is_dir() and not self.link.is_symlink():
-            self.link.rmdir()
-        draft.replace(self.link)
+        if self.is_from_setup:
+            self._take_over(draft)
+        else:
+            if self.link.is_dir() and not self.link.is_symlink():
+                self.link.rmdir()
+            draft.replace(self.link)
         parent = os.open(self.link.parent, os.O_RDONLY)
         try:
             os.fsync(parent)
@@ -180,6 +195,15 @@ class Releases:
             if manifest:
                 needed |= {file["sha256"] for file in manifest["files"]}
         self.store.keep_only(needed)
+
+    def _take_over(self, draft: Path) -> None:
+        """The new link and the environment change places in one step, so that its path never leads nowhere."""
+        place = self.folder / _FROM_SETUP
+        draft.replace(place)
+        (self.link / _SEAL).write_text("{}")  # all of its files count as the user's, so it is never deleted
+        exchange = ctypes.CDLL(None, use_errno=True).renameat2
+        if exchange(_AT_FDCWD, os.fsencode(place), _AT_FDCWD, os.fsencode(self.link), _RENAME_EXCHANGE):
+            raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()), str(self.link))
 
     def _retire(self, release: ReleaseFolder) -> None:
         """One that holds someone's work is not deleted. It only ceases to be a release."""

@@ -7,9 +7,11 @@ from pathlib import Path
 from typing import Any, Dict, Iterator
 
 from edgebuild.guest.installer.bundle import verified_manifest
-from edgebuild.guest.installer.install import TEST_SECONDS, Installation, roll_back
+from edgebuild.guest.installer.install import Choices, Installation, roll_back
 from edgebuild.guest.installer.probe import describe_device
+from edgebuild.guest.installer.releases import Releases
 from edgebuild.guest.installer.report import InstallError, Report, as_json
+from edgebuild.guest.installer.status import status
 from edgebuild.guest.installer.store import CHUNK_BYTES
 
 # sshd can take hours to notice that a network has gone, and the next deployment would wait for the lock meanwhile.
@@ -40,10 +42,12 @@ def serve(request: Dict[str, Any], report: Report) -> object:
         return verified_manifest(request["bundle"], report)
     if request["do"] == "rollback":
         return roll_back(request["venv"], report)
-    installation = Installation(request["manifest"], request["venv"], report)
+    if request["do"] == "status":
+        return status(Releases(request["venv"], report))
+    installation = Installation(request["manifest"], Choices(**request["choices"]), report)
     if request["do"] == "prepare":
-        return installation.prepare(force=request["force"])
-    return installation.carry_out(request["lacking"], from_standard_input, request["timeout"] or TEST_SECONDS)
+        return installation.prepare()
+    return installation.carry_out(request["lacking"], from_standard_input)
 
 
 def main() -> int:

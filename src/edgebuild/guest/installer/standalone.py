@@ -7,14 +7,17 @@ import shlex
 import sys
 from typing import TextIO
 
+from edgebuild.guest.installer.application import command
 from edgebuild.guest.installer.bundle import content_of, verified_manifest
-from edgebuild.guest.installer.install import TEST_SECONDS, Installation, roll_back
+from edgebuild.guest.installer.install import TEST_SECONDS, Choices, Installation, roll_back
 from edgebuild.guest.installer.report import Event, Report
 
 
 def as_text(event: Event) -> None:
     if event["event"] == "step":
         _print(f"{event['title']} ...", sys.stderr)
+    elif event["event"] == "changes":
+        _print("\n  ".join(["What changes:", *(event["lines"] or ["only files of edgebuild's own"])]), sys.stderr)
     elif event["event"] == "warning":
         _print_finding("warning", event)
     elif event["event"] == "failed":
@@ -61,15 +64,18 @@ def main() -> int:
     parser.add_argument("--rollback", action="store_true", help="go back to the release before")
     parser.add_argument("--force", action="store_true", help="try it even if it is for another device")
     parser.add_argument("--timeout", type=int, default=TEST_SECONDS, help="seconds that each test may take")
+    parser.add_argument("--fresh", action="store_true", help="keep neither the model nor the wheels that are there")
+    parser.add_argument("--check", type=command, default=(), help="a command that must succeed in the new release")
+    parser.add_argument("--service", action="store_true", help="install and restart the server, or go back")
     options = parser.parse_args(sys.argv[2:])
     report = Report(as_text)
 
     def work() -> Event:
         if options.rollback:
             return roll_back(options.venv, report)
-        installation = Installation(verified_manifest(bundle, report), options.venv, report)
-        lacking = installation.prepare(force=options.force)
-        return installation.carry_out(lacking, functools.partial(content_of, bundle), options.timeout)
+        choices = Choices(options.venv, options.force, options.timeout, options.fresh, options.check, options.service)
+        installation = Installation(verified_manifest(bundle, report), choices, report)
+        return installation.carry_out(installation.prepare(), functools.partial(content_of, bundle))
 
     try:
         return report.outcome_of(work)

@@ -6,7 +6,7 @@ import os
 import re
 import shutil
 from pathlib import Path
-from typing import IO, Callable, Iterable, Iterator, Optional, Set
+from typing import IO, Any, Callable, Dict, Iterable, Iterator, Optional, Set
 
 from edgebuild.guest.installer.report import InstallError
 
@@ -61,6 +61,16 @@ class Store:
                     written += part.write(chunk[written:])
                 count(written)
         self._accept(sha256)
+
+    def add(self, source: Path, place: str) -> Dict[str, Any]:
+        """Copy in a file of this machine. Returns its entry for a manifest."""
+        with source.open("rb") as file:
+            sha256 = sha256_of(chunks_of(file))
+            size = file.tell()
+            if self.lacks_from(sha256, size) is not None:
+                file.seek(0)
+                self.receive(sha256, 0, chunks_of(file), lambda _: None)
+        return {"path": place, "size": size, "sha256": sha256}
 
     def place(self, sha256: str, destination: Path) -> None:
         """Releases share their large files. Small ones, which people edit, are each release's own."""

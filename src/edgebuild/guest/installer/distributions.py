@@ -1,0 +1,95 @@
+"""The packages that an environment holds, read from its files. Nothing in it is run."""
+
+import contextlib
+import csv
+import os
+import re
+import zipfile
+from email.parser import HeaderParser
+from pathlib import Path
+from typing import Dict, Iterable, List, NamedTuple, Optional, Set
+
+RUNTIME = "edgebuild-runtime"
+# Each release brings its own of these, so they are never part of an application.
+STACK = frozenset(
+    {"onnxruntime", "onnxruntime-gpu", "onnxruntime-genai", "onnxruntime-genai-cuda"}
+    | {"pip", "edgebuild-loader-path", RUNTIME}
+)
+_WRITTEN_BY_INSTALLERS = ("INSTALLER", "RECORD", "REQUESTED", "direct_url.json")
+
+
+class Distribution(NamedTuple):
+    name: str
+    version: str
+    requires: List[str]
+    info: Path  # its .dist-info folder
+
+
+Distributions = Dict[str, Distribution]
+
+
+def normalised(name: str) -> str:
+    return re.sub(r"[-_.]+", "-", name).lower()
+
+
+def name_in(requirement: str) -> str:
+    return normalised(re.split(r"[^\w.-]", requirement.strip())[0])
+
+
+def installed_in(environment: Path) -> Distributions:
+    found = {}
+    for info in sorted(environment.glob("lib/python*/site-packages/*.dist-info")):
+        with contextlib.suppress(OSError):
+            metadata = HeaderParser().parsestr((info / "METADATA").read_text(encoding="utf-8", errors="replace"))
+            name = normalised(str(metadata["Name"]))
+            requires = list(map(str, metadata.get_all("Requires-Dist", [])))
+            found[name] = Distribution(name, str(metadata["Version"]), requires, info)
+    return found
+
+
+def with_requirements(names: Iterable[str], installed: Distributions) -> Set[str]:
+    """Those that are installed only for an extra count too, since nothing records which extras were asked for."""
+    found: Set[str] = set()
+    waiting = list(names)
+    while waiting:
+        name = waiting.pop()
+        if name in installed and name not in found:
+            found.add(name)
+            waiting += [needed for needed in map(name_in, installed[name].requires) if needed not in STACK]
+    return found
+
+
+def not_required(installed: Distributions) -> List[str]:
+    """The packages that are there for their own sake, and not because another needs them."""
+    required: Set[str] = set()
+    for distribution in installed.values():
+        required |= {name_in(text) for text in distribution.requires if not re.search(r";.*\bextra\b", text)}
+    return sorted(installed.keys() - required - STACK)
+
+
+def repack(distribution: Distribution, environment: Path, wheel: Path) -> None:
+    """Write a wheel of what is installed, with any edits. pip keeps no copy of the wheel that it came from."""
+    info = distribution.info
+    entry_points = info / "entry_points.txt"
+    scripts = re.findall(r"(?m)^\s*([\w.-]+)\s*=", entry_points.read_text()) if entry_points.exists() else []
+    with (info / "RECORD").open(encoding="utf-8", newline="") as record:
+        paths = sorted({Path(os.path.normpath(info.parent / row[0])) for row in csv.reader(record) if row})
+    with zipfile.ZipFile(wheel, "w", strict_timestamps=False) as archive:
+        for path in paths:
+            member = _member_for(path, info, environment, scripts)
+            if member and path.is_file():
+                archive.write(path, member)
+        archive.writestr(f"{info.name}/RECORD", "")
+
+
+def _member_for(path: Path, info: Path, environment: Path, scripts: List[str]) -> Optional[str]:
+    """None for a file that installing makes anew."""
+    if path.parent.name == "__pycache__" or (path.parent == info and path.name in _WRITTEN_BY_INSTALLERS):
+        return None
+    if info.parent in path.parents:
+        return str(path.relative_to(info.parent))
+    if path.parent == environment / "bin":
+        return None if path.name in scripts else f"{info.stem}.data/scripts/{path.name}"
+    if environment in path.parents:
+        return f"{info.stem}.data/data/{path.relative_to(environment)}"
+    return None

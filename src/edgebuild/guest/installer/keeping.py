@@ -1,0 +1,131 @@
+"""What a new release keeps of the environment in use: the application's wheels and the model."""
+
+import contextlib
+import json
+import tempfile
+from pathlib import Path
+from typing import Any, Dict, List, Optional, Set
+
+from edgebuild.guest.installer import distributions
+from edgebuild.guest.installer.manifest import Manifest
+from edgebuild.guest.installer.report import InstallError
+from edgebuild.guest.installer.store import Store
+
+File = Dict[str, Any]
+
+_SETUP_RECORD = "share/edgebuild/setup.json"
+_MODEL = "model"
+
+
+def applications_of(environment: Path, manifest: Optional[Manifest]) -> List[str]:
+    """The packages that the user gave. A manifest of format 1 does not say, and `setup` leaves none."""
+    if manifest and "applications" in manifest:
+        return list(manifest["applications"])
+    names = distributions.not_required(distributions.installed_in(environment))
+    return [name for name in names if manifest is None or name in manifest["packages"]]
+
+
+def wheel_of(name: str, manifest: Manifest) -> Optional[File]:
+    for file in manifest["files"]:
+        folder, _, filename = file["path"].partition("/")
+        if folder == "wheels" and distributions.normalised(filename.partition("-")[0]) == name:
+            return dict(file)
+    return None
+
+
+def with_kept(new: Manifest, environment: Path, before: Manifest) -> Manifest:
+    """`new`, with all of `before` that it does not replace. `before` describes `environment`."""
+    applications = [name for name in applications_of(environment, before) if name not in new["packages"]]
+    packages, files = dict(new["packages"]), list(new["files"])
+    for name in sorted(_needed(applications, environment, new)):
+        wheel = wheel_of(name, before)
+        if wheel:
+            packages[name] = before["packages"][name]
+            files.append(wheel)
+    merged = {**new, "packages": packages, "files": files}
+    if "applications" in new:
+        merged["applications"] = sorted({*new["applications"], *applications})
+    if before["model"] and not model_files(new):
+        merged.update(model=before["model"], model_needs=before.get("model_needs", []))
+        merged["files"] += model_files(before)
+        merged["trials"] = _with_trial_of_model(new["trials"], environment, before)
+    return merged
+
+
+def require_whole(kept: List[File], store: Store) -> None:
+    for file in kept:
+        if store.lacks_from(file["sha256"], file["size"]) is not None:
+            raise InstallError(
+                "kept-file-damaged",
+                f"{file['path']} was to be kept from the release in use, but it has been changed or removed.",
+                "Give it again with --wheel or --model; or keep nothing, with --fresh.",
+            )
+
+
+def manifest_of_setup(environment: Path, new: Manifest, store: Store) -> Manifest:
+    """Put into the store what `new` would keep of an environment that `setup` made, and describe that."""
+    installed = distributions.installed_in(environment)
+    applications = [name for name in applications_of(environment, None) if name not in new["packages"]]
+    packages, files = {}, []
+    with tempfile.TemporaryDirectory(dir=store.folder.parent) as scratch:
+        for name in sorted(_needed(applications, environment, new)):
+            packages[name] = installed[name].version
+            wheel = Path(scratch, f"{name.replace('-', '_')}-{packages[name]}-py3-none-any.whl")
+            distributions.repack(installed[name], environment, wheel)
+            files.append(store.add(wheel, f"wheels/{wheel.name}"))
+    record = setup_record(environment)
+    model = "" if model_files(new) else model_name(record)
+    if model:
+        folder = Path(record["folder"])
+        for path in sorted(filter(Path.is_file, folder.rglob("*"))):
+            if not any(part.startswith(".") for part in path.relative_to(folder).parts):
+                files.append(store.add(path, f"{_MODEL}/{path.relative_to(folder)}"))
+    return {"packages": packages, "applications": applications, "model": model, "files": files}
+
+
+def setup_record(environment: Path) -> Dict[str, Any]:
+    """What `setup` noted of its model. Empty if it noted nothing, or if the model has been removed since."""
+    with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
+        record = dict(json.loads((environment / _SETUP_RECORD).read_bytes()))
+        if Path(record["folder"]).is_dir():
+            return record
+    return {}
+
+
+def model_name(record: Dict[str, Any]) -> str:
+    name = record.get("model") or ""
+    return Path(name).name if name.startswith("/") else name
+
+
+def _needed(applications: List[str], environment: Path, new: Manifest) -> Set[str]:
+    """A bundle of format 1 has no runtime, which the service and the application may use."""
+    roots = [name for name in (*applications, distributions.RUNTIME) if name not in new["packages"]]
+    return distributions.with_requirements(roots, distributions.installed_in(environment)) - set(new["packages"])
+
+
+def model_files(manifest: Manifest) -> List[File]:
+    return [file for file in manifest["files"] if file["path"].startswith(f"{_MODEL}/")]
+
+
+def _with_trial_of_model(trials: Dict[str, List[Any]], environment: Path, before: Manifest) -> Dict[str, List[Any]]:
+    """It is made from the self-test's, whose request is one that the new release's worker understands."""
+    folder = Path(setup_record(environment).get("folder") or environment / _MODEL)
+    config: Dict[str, Any] = {}
+    with contextlib.suppress(OSError, ValueError, KeyError):  # the trial will say what is wrong with it
+        config = json.loads((folder / "genai_config.json").read_bytes())["model"]
+    extended = {}
+    for provider, own in trials.items():
+        extended[provider] = [*own, _trial_like(own[0], before["model"], config)] if own else []
+    return extended
+
+
+def _trial_like(self_test: Dict[str, Any], subject: str, config: Dict[str, Any]) -> Dict[str, Any]:
+    request = {**self_test["request"], "model": _MODEL}
+    if "context_length" in config:
+        request["max_length"] = min(request["max_length"], config["context_length"])
+    if config.get("type") == "phi3v":
+        return {"subject": subject, "request": request, "expected": r"\bred\b"}
+    # Without its chat format a text model's answer cannot be foretold, so any will do.
+    prompts = ["The capital of France is"]
+    request.update(prompts=prompts, questions=prompts, images=[])
+    return {"subject": subject, "request": request, "expected": ""}

@@ -1,0 +1,76 @@
+"""What a device runs, what a rollback would restore, and how a new release differs. Nothing is changed."""
+
+from pathlib import Path
+from typing import Any, Dict, List, Optional
+
+from edgebuild.guest.installer import distributions, keeping
+from edgebuild.guest.installer.manifest import Manifest
+from edgebuild.guest.installer.releases import ReleaseFolder, Releases
+from edgebuild.guest.installer.service import Service
+
+
+def status(releases: Releases) -> Dict[str, Any]:
+    earlier = releases.earlier
+    return {
+        "venv": str(releases.link),
+        "current": contents_in_use(releases),
+        "previous": contents_of(earlier[-1]) if earlier else None,
+        "service": Service(releases.link).state(),
+    }
+
+
+def contents_in_use(releases: Releases) -> Optional[Dict[str, Any]]:
+    if releases.current:
+        return contents_of(releases.current)
+    if (releases.link / "pyvenv.cfg").is_file():
+        return _contents(releases.link, None, None)
+    return None
+
+
+def contents_of(release: ReleaseFolder) -> Dict[str, Any]:
+    return _contents(release.path, release.number, release.manifest)
+
+
+def changes(before: Optional[Dict[str, Any]], after: Manifest, manifest_before: Optional[Manifest]) -> List[str]:
+    """One line for each package or model that comes, goes or changes. `before` is from `contents_in_use`.
+
+    With `manifest_before`, a wheel or a model that keeps its name and changes its content shows too.
+    """
+    old, new = before["packages"] if before else {}, after["packages"]
+    lines = []
+    for name in sorted({*old, *new}):
+        if name not in new:
+            lines.append(f"{name} {old[name]} is removed")
+        elif name not in old:
+            lines.append(f"{name} {new[name]} is added")
+        elif old[name] != new[name]:
+            lines.append(f"{name} {old[name]} becomes {new[name]}")
+        elif manifest_before and keeping.wheel_of(name, manifest_before) != keeping.wheel_of(name, after):
+            lines.append(f"{name} {old[name]} is replaced by another build")
+
+    old_model, new_model = before["model"] if before else "", after["model"]
+    has_other_files = manifest_before and keeping.model_files(manifest_before) != keeping.model_files(after)
+    if old_model and not new_model:
+        lines.append(f"the model {old_model} is removed")
+    elif new_model and not old_model:
+        lines.append(f"the model {new_model} is added")
+    elif old_model != new_model or (new_model and has_other_files):
+        lines.append(f"the model {old_model} is replaced by {new_model}")
+    return lines
+
+
+def _contents(environment: Path, number: Optional[int], manifest: Optional[Manifest]) -> Dict[str, Any]:
+    """The packages are those that are there now, so one that pip has added shows too."""
+    installed = distributions.installed_in(environment)
+    requirements = {}
+    for application in keeping.applications_of(environment, manifest):
+        needed = distributions.with_requirements([application], installed)
+        requirements[application] = sorted({text for name in needed for text in installed[name].requires})
+    return {
+        "release": number,
+        "packages": {name: distribution.version for name, distribution in installed.items()},
+        "applications": sorted(requirements),
+        "requirements": requirements,
+        "model": manifest["model"] if manifest else keeping.model_name(keeping.setup_record(environment)),
+        "model_needs": manifest.get("model_needs", []) if manifest else [],
+    }

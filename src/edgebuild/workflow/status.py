@@ -1,0 +1,54 @@
+"""`status`: what each device runs, and whether it is well."""
+
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+import msgspec
+
+from edgebuild import events
+from edgebuild.device.hosts import THIS_MACHINE, Fleet
+from edgebuild.device.installer import Installer
+from edgebuild.device.protocol import Contents, ServiceState, Status
+from edgebuild.errors import EdgebuildError, SmokeError
+from edgebuild.findings import Finding, error, warning
+
+_AT_ONCE = 16
+
+
+class HostStatus(msgspec.Struct, frozen=True):
+    """One entry of `hosts`. `current` is None if the device has no environment, or if it could not be asked."""
+
+    host: str
+    exit_code: int = 0
+    venv: str | None = None
+    current: Contents | None = None
+    previous: Contents | None = None  # what a rollback would restore
+    service: ServiceState | None = None
+    findings: Sequence[Finding] = ()
+
+
+def status(hosts: Sequence[str], *, venv: str, python: str, ssh_config: Path | None) -> list[HostStatus]:
+    if hosts:
+        outcomes = Fleet.of(hosts, python, ssh_config).ask(lambda installer: installer.status(venv), parallel=_AT_ONCE)
+    else:
+        outcomes = {THIS_MACHINE: Installer(sys.executable).status(venv)}
+    reports = [_report(host, outcome) for host, outcome in outcomes.items()]
+    events.publish("hosts", reports)
+    return reports
+
+
+def _report(host: str, outcome: Status | EdgebuildError) -> HostStatus:
+    if isinstance(outcome, EdgebuildError):
+        return HostStatus(host, outcome.exit_code, findings=outcome.findings)
+    service, findings = outcome.service, []
+    report = HostStatus(host, venv=outcome.venv, current=outcome.current, previous=outcome.previous, service=service)
+    if service.enabled and not service.healthy:
+        fix = "`journalctl -u edgebuild-serve` on the device has its log."
+        findings.append(error("service-unhealthy", f"The service on {host} is {service.state}, and not ready.", fix))
+        return msgspec.structs.replace(report, exit_code=SmokeError.exit_code, findings=findings)
+    release = outcome.current.release if outcome.current else None
+    if service.healthy and release is not None and Path(service.environment or "").name != str(release):
+        message = f"The service on {host} still runs {service.environment}, and not release {release}."
+        findings.append(warning("service-not-restarted", message, "Deploy with --service, or restart it there."))
+    return msgspec.structs.replace(report, findings=findings)

@@ -1,0 +1,227 @@
+"""A deployment knows the application: it keeps it, tests it, and takes over an environment from `setup`."""
+
+import json
+import sys
+from pathlib import Path
+
+import pytest
+from msgspec import structs
+
+from edgebuild import api
+from edgebuild.binary.wheel import read_wheel
+from edgebuild.device.installer import Installer
+from edgebuild.device.kept import Kept
+from edgebuild.device.manifest import Shipment
+from edgebuild.guest.installer.application import modules_of
+from edgebuild.guest.installer.install import Choices
+from tests.support import parts
+from tests.support.builds import is_running
+from tests.support.cli import edgebuild
+from tests.support.models import failure_of
+from tests.support.parts import call
+from tests.support.shipments import in_use, tiny_shipment
+from tests.support.upstream import DATA, write_files
+from tests.support.wheels import pure_wheel
+
+INSTALLER = Installer(str(parts.python()))
+
+
+@pytest.fixture
+def venv(tmp_path):
+    return tmp_path / "my $(genai) 'env'"
+
+
+def wheel(name, version="1", code="", requires=()):
+    return pure_wheel(Path.cwd(), name, version, {f"{name}/__init__.py": f"VERSION = '{version}'\n{code}"}, requires)
+
+
+def shipment(version="1", *, given=(), needed=(), model=None):
+    """The worker and the self-test, the `given` wheels, those that they need, and perhaps a model."""
+    wheels = [*given, *needed]
+    files = {f"wheels/{path.name}": path.read_bytes() for path in wheels}
+    if model:
+        files |= {"model/answer": model.encode(), "model/genai_config.json": b'{"model": {"type": "phi3v"}}'}
+    made = tiny_shipment(version, files=files, self_test="share/edgebuild/self-test")
+    manifest = structs.replace(
+        made.manifest,
+        packages=made.manifest.packages | dict(path.name.split("-")[:2] for path in wheels),
+        applications=tuple(path.name.partition("-")[0] for path in given),
+        model="phi" if model else "",
+    )
+    return Shipment(manifest, made.read)
+
+
+def deploy(made, venv, **choices):
+    return INSTALLER.install(made, Choices(str(venv), **choices))
+
+
+def versions(venv, *names):
+    return call(venv / "bin/python", "-c", f"for name in {names}: print(__import__(name).VERSION)").split()
+
+
+def test_the_model_and_the_application_stay_until_they_are_replaced(venv):
+    app = wheel("app", code="import lib", requires=["lib"])
+    deploy(shipment(given=[app], needed=[wheel("lib")], model="red"), venv)
+    assert not deploy(shipment(), venv).changed
+
+    second = deploy(shipment("2"), venv)
+    assert (second.applications, second.model, second.changes) == (("app",), "phi", ("demo 1 becomes 2",))
+    assert [answer.text for answer in second.results] == ["right", "red"]
+    assert (versions(venv, "demo", "app", "lib"), second.sent_bytes < 2000) == (["2", "1", "1"], True)
+    assert not deploy(shipment("2"), venv).changed
+
+    third = deploy(shipment("2", given=[wheel("app", "2")], model="other"), venv)
+    assert third.changes == ("app 1 becomes 2", "lib 1 is removed", "the model phi is replaced by phi")
+
+    with api.listening(api.Recorder()) as heard:
+        fresh = deploy(shipment("2"), venv, fresh=True)
+    assert fresh.changes == ("app 2 is removed", "the model phi is removed")
+    assert ([finding.code for finding in heard.findings], (venv / "model").exists()) == (["model-dropped"], False)
+    assert INSTALLER.roll_back(str(venv)).changes == ("app 2 is added", "the model phi is added")
+
+
+def test_the_changes_are_listed_before_the_switch(venv):
+    class Watcher(api.Listener):
+        def said(self, text):
+            self.seen = text, in_use(venv)
+
+    deploy(shipment("1"), venv)
+    with api.listening(Watcher()) as watcher:
+        deploy(shipment("2"), venv)
+    assert watcher.seen == ("What changes:\n  demo 1 becomes 2", "1")
+
+
+def test_a_kept_model_is_tested_on_the_new_release(venv):
+    deploy(shipment(model="blue"), venv)
+    assert failure_of(deploy, shipment("2"), venv) == (7, "wrong-answer")
+    assert in_use(venv) == "1"
+
+
+def test_a_kept_file_that_is_damaged_is_named(venv):
+    first = shipment(given=[wheel("app")])
+    deploy(first, venv)
+    [stored] = [file for file in first.manifest.files if "app" in file.path]
+    Path(f"{venv}.releases/store", stored.sha256).write_text("damage")
+    assert failure_of(deploy, shipment("2"), venv) == (6, "kept-file-damaged")
+    assert deploy(shipment("2"), venv, fresh=True).changed
+
+
+@pytest.mark.parametrize("code", ["import absent", "import os; os.abort()", "import time; time.sleep(600)"])
+def test_an_application_that_does_not_import_never_goes_live(venv, code):
+    deploy(shipment(given=[wheel("app")]), venv)
+    broken = shipment(given=[wheel("app", "2", code)])
+    assert failure_of(deploy, broken, venv, seconds=3) == (7, "application-broken")
+    assert versions(venv, "app") == ["1"]
+
+
+def test_a_kept_application_must_import_on_the_new_stack(venv):
+    deploy(shipment(given=[wheel("app", code="import demo; assert demo.VERSION == '1'")]), venv)
+    assert failure_of(deploy, shipment("2"), venv) == (7, "application-broken")
+
+
+@pytest.mark.parametrize(
+    ("members", "modules"),
+    [
+        (["app/__init__.py", "app/cli.py", "tool.py", "tests/__init__.py", "setup.py"], ["app", "tool"]),
+        (["company/one/__init__.py", "company/one/deep.py", "company/two.py"], ["company.one", "company.two"]),
+        (["fast.cpython-310-aarch64-linux-gnu.so", "x.libs/libz.so", "x-1.data/scripts/run.py"], ["fast"]),
+        (["x-1.data/purelib/app/__init__.py"], ["app"]),
+        (["weights.bin"], []),
+    ],
+)
+def test_what_a_wheel_gives_to_import(members, modules, tmp_path):
+    assert modules_of(pure_wheel(tmp_path, "x", "1", dict.fromkeys(members, ""))) == modules
+
+
+def test_the_check_runs_in_the_new_release_and_its_words_stay_text(venv, tmp_path):
+    deploy(shipment("1"), venv)
+    code = "import demo, sys; assert (demo.VERSION, sys.argv[1]) == ('2', '$(touch marker); x')"
+    assert deploy(shipment("2"), venv, check=["python", "-c", code, "$(touch marker); x"]).changed
+    assert failure_of(deploy, shipment("3"), venv, check=["python", "-c", code, ""]) == (7, "check-failed")
+    assert failure_of(deploy, shipment("2"), venv, check=["no-such-program"]) == (7, "check-failed")
+    assert (in_use(venv), Path("marker").exists()) == ("2", False)
+
+
+def test_a_check_that_hangs_is_ended_with_all_that_it_started(venv):
+    deploy(shipment("1"), venv)
+    hanging = ["sh", "-c", "sleep 600 & echo $! >pid; wait"]
+    assert failure_of(deploy, shipment("2"), venv, check=hanging, seconds=3) == (7, "check-failed")
+    assert (in_use(venv), is_running(int(Path("pid").read_text()))) == ("1", False)
+
+
+@pytest.mark.parametrize("check", ["true && false", "echo 'open", " "])
+def test_a_check_that_only_a_shell_could_run_is_refused(check):
+    assert failure_of(api.deploy, api.DeployOptions(host="unused", check=check)) == (2, "flag-invalid")
+
+
+def test_the_application_of_a_release_of_the_first_installer_is_kept(venv):
+    call("sh", DATA / "formats/bundle-1.bundle", "--venv", venv, "--force", env={"PYTHON": str(parts.python())})
+    assert INSTALLER.status(str(venv)).current.release == 1
+    old = shipment(given=[wheel("app", requires=["lib"])], needed=[wheel("lib")])
+    deploy(old, venv)
+    manifest = json.loads((venv / "manifest.json").read_text())
+    del manifest["applications"], manifest["model_needs"]
+    (venv / "manifest.json").write_text(json.dumps(manifest | {"format": 1}))
+    assert deploy(shipment("2"), venv).applications == ("app",)
+    assert versions(venv, "app", "lib") == ["1", "1"]
+
+
+def test_the_new_wheels_are_held_to_what_the_kept_application_requires(venv):
+    app = wheel("app", requires=["lib<2", "absent; extra == 'more'"])
+    deploy(shipment(given=[app], needed=[wheel("lib")]), venv)
+    current, newer = INSTALLER.status(str(venv)).current, [read_wheel(wheel("lib", "2"))]
+    assert Kept.of(current, [], new_model=False).limits_on(newer) == ["lib<2"]
+    assert Kept.of(current, [read_wheel(app)], new_model=False) == Kept()
+
+
+@pytest.fixture
+def from_setup(venv, tmp_path):
+    """As `setup` leaves it, with an application that pip installed and the user edited, and a loose file."""
+    tool = {"app/__init__.py": "VERSION = '1'\ndef main(): print('tool', VERSION)\n", "app-1.data/data/share/note": "x"}
+    tool["INFO/entry_points.txt"] = "[console_scripts]\napp-tool = app:main\n"
+    parts.make_venv(venv, pure_wheel(tmp_path, "app", "1", tool))
+    genai = pure_wheel(tmp_path, "onnxruntime-genai", "1", {"onnxruntime_genai/__init__.py": ""})
+    api.install(genai, python=venv)
+    module = next(venv.glob("lib/*/site-packages/app/__init__.py"))
+    module.write_text(module.read_text().replace("'1'", "'edited'"))
+    model = write_files(tmp_path / "phi", {"answer": "red", "genai_config.json": '{"model": {"type": "phi3v"}}'})
+    record = json.dumps({"format": 1, "model": "phi-3-vision", "folder": str(model)})
+    return write_files(venv, {"share/edgebuild/setup.json": record, "notes.txt": "mine"})
+
+
+def test_a_device_from_setup_joins_with_nothing_lost(from_setup):
+    venv = from_setup
+    assert (INSTALLER.status(str(venv)).current.release, venv.is_symlink()) == (None, False)
+    assert failure_of(deploy, shipment(), venv, check=["false"]) == (7, "check-failed")
+    assert not venv.is_symlink()
+
+    joined = deploy(shipment(), venv)
+    assert (joined.applications, joined.model, joined.results[-1].text) == (("app",), "phi-3-vision", "red")
+    assert (call(venv / "bin/app-tool"), (venv / "share/note").read_text()) == ("tool edited\n", "x")
+    assert not deploy(shipment(), venv).changed
+
+    assert INSTALLER.roll_back(str(venv)).release == 0
+    assert (call(venv / "bin/app-tool"), (venv / "notes.txt").read_text()) == ("tool edited\n", "mine")
+    for version in "234":
+        deploy(shipment(version), venv)
+    assert (Path(f"{venv}.releases/0.kept/notes.txt").read_text(), versions(venv, "app")) == ("mine", ["edited"])
+
+
+def test_an_environment_that_edgebuild_did_not_make_is_left_alone(venv):
+    parts.make_venv(venv)
+    assert failure_of(deploy, shipment(), venv) == (3, "venv-in-use")
+
+
+def test_status_shows_what_runs_and_what_a_rollback_would_restore(venv):
+    assert "There is no environment" in edgebuild("status", "--venv", venv, json=False).stdout
+    deploy(shipment(given=[wheel("app")], model="red"), venv)
+    deploy(shipment(given=[wheel("app", "2")]), venv)
+    call(sys.executable, "-m", "uv", "pip", "install", "--python", venv, wheel("added"))
+    [host] = edgebuild("status", "--venv", venv).json["hosts"]
+    assert (host["current"]["packages"], host["service"]["state"]) == (
+        {"added": "1", "app": "2", "demo": "1"},
+        "absent",
+    )
+    assert [
+        line.split("  ")[-1].strip() for line in edgebuild("status", "--venv", venv, json=False).stdout.splitlines()
+    ] == [*("app 2", "phi", "absent", "release 1: app 1, phi")]

@@ -1,0 +1,250 @@
+"""`publish`: its index as pip, uv, edgebuild and a browser see it."""
+
+import html
+import itertools
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+from installer.sources import WheelFile
+
+from edgebuild import api
+from edgebuild.publishing.catalogue import load_catalogue
+from edgebuild.system.files import sha256_of
+from tests.support import indexes, jetson_wheels, parts, upstream
+from tests.support.binaries import pack
+from tests.support.builds import ort_wheel
+from tests.support.cli import EDGEBUILD, edgebuild
+from tests.support.models import failure_of
+from tests.support.parts import call, make_venv
+from tests.support.upstream import DATA
+from tests.support.wheels import pure_wheel
+
+PROJECT = Path(__file__).parents[2]
+NATIVE_TAG = f"py3-none-linux_{os.uname().machine}"
+# Ends edgebuild with SIGKILL just before it gives a file of the index its name for the N-th time.
+_DYING = """
+import os, runpy, sys
+left = [int(sys.argv.pop(1))]
+def count(event, arguments):
+    if event == "os.rename" and "/site/" in str(arguments[1]):
+        left[0] -= 1
+        if not left[0]:
+            os.kill(os.getpid(), 9)
+sys.addaudithook(count)
+runpy.run_module("edgebuild", run_name="__main__")
+"""
+
+
+@pytest.fixture
+def public(tmp_path, monkeypatch):
+    """Stands in for PyPI, in pip's settings."""
+    (tmp_path / "public").mkdir()
+    indexes.forget_pip_settings(monkeypatch)
+    monkeypatch.setenv("PIP_INDEX_URL", (tmp_path / "public").as_uri())
+    return tmp_path / "public"
+
+
+def compiled(version="1.0", *, content="ours", name="fast", metadata="", folder="built"):
+    Path(folder).mkdir(exist_ok=True)
+    members = {f"{name}.py": f"ORIGIN = {content!r}".encode(), f"{name}-{version}.data/data/share/note": b"text"}
+    members[f"{name}-{version}.dist-info/RECORD"] = b""
+    metadata = f"Metadata-Version: 2.1\n{metadata}"
+    return pack(Path(folder).absolute(), members, name=name, version=version, tag=NATIVE_TAG, metadata=metadata)
+
+
+def publish(*wheels, **options):
+    options.setdefault("python", None if "target" in options else parts.python())
+    return api.publish(api.PublishOptions(wheel=wheels, output="site", **options))
+
+
+def linked_files(top):
+    """Each wheel that a project's page links to, checked against the page's hashes."""
+    found = {}
+    for page in top.glob("*/*/index.html"):
+        for digest, metadata, name in re.findall(
+            r'#sha256=(\w+)" data-core-metadata="sha256=(\w+)".*>(.+)</a>', page.read_text()
+        ):
+            assert (sha256_of(page.parent / name), sha256_of(page.parent / f"{name}.metadata")) == (digest, metadata)
+            found[name] = digest
+    return found
+
+
+def install_with(installer, venv, *arguments):
+    if installer == "pip":
+        argv = [sys.executable, "-m", "pip", "--python", venv, "install", "--no-cache-dir"]
+    else:
+        argv = [sys.executable, "-m", "uv", "pip", "install", "--no-config", "--no-cache", "--python", venv]
+    return subprocess.run([*argv, *map(str, arguments)], capture_output=True, text=True)
+
+
+@pytest.mark.parametrize("installer", ["pip", "uv"])
+def test_an_installer_takes_the_published_wheels_and_never_the_public_one(installer, public, tmp_path):
+    indexes.publish(public, "base", "1.0")
+    (public / "fast").mkdir()
+    for version in ("1.0", "1.0+cpu", "9.0"):
+        indexes.link(compiled(version, content="theirs", folder=public / "fast"))
+    result = publish(compiled(metadata="Requires-Dist: base\nRequires-Python: >=3.8,<4\n"))
+    python = make_venv(tmp_path / "venv")
+
+    with indexes.serving(tmp_path / "site") as site, indexes.serving(public) as pypi:
+        index = f"{site.url}/{result.index.name}/"
+        only_public = install_with(installer, python, "--index-url", pypi.url, "-r", result.requirements)
+        assert (only_public.returncode != 0, "hash" in only_public.stderr.lower()) == (True, True)
+        done = install_with(installer, python, "--index-url", index, "-r", f"{index}requirements.txt")
+        assert done.returncode == 0, done.stderr
+        assert (
+            install_with(installer, make_venv(tmp_path / "dry"), "--dry-run", "--index-url", index, "fast").returncode
+            == 0
+        )
+        assert any(path.endswith(".whl.metadata") for path, _ in site.requests)
+    code = "import fast, importlib.metadata as m; print(fast.ORIGIN, m.version('fast'), m.version('base'))"
+    assert call(python, "-c", code).split() == ["ours", "1.0+cpu", "1.0"]
+    assert (tmp_path / "venv/share/note").read_text() == "text"
+
+    other = make_venv(tmp_path / "other")
+    assert install_with(installer, other, "--index-url", result.index.as_uri(), "fast==1.0+cpu").returncode == 0
+
+
+def test_a_labelled_wheel_is_whole_by_its_own_record(public):
+    [wheel] = publish(compiled()).wheels
+    with WheelFile.open(wheel.path) as source:
+        source.validate_record()
+        assert (source.version, source.dist_info_dir) == ("1.0+cpu", "fast-1.0+cpu.dist-info")
+
+
+def test_each_gpu_has_its_own_index_and_the_planner_finds_it(public, tmp_path):
+    for target, code in (("orin-jp6.2", "sm_87"), ("thor-jp7.0", "sm_110")):
+        jetson_wheels.onnxruntime(tmp_path / "dist" / target, "1.23.0", code=code)
+        jetson_wheels.genai(tmp_path / "dist" / target, "0.15.2", code=code)
+        run = edgebuild("publish", "--target", target, "--output", "site")
+        assert "index-incomplete" in run.codes  # this public index has none of what `setup` installs
+    assert run.json["index"] == str(tmp_path / "site/jp7.0-cu130-sm110")
+    assert [wheel["version"] for wheel in run.json["wheels"]] == ["1.23.0+cu130.sm110", "0.15.2+cu130.sm110"]
+
+    with indexes.serving(tmp_path / "site", login="me:secret") as site:
+        address = site.url.replace("//", "//me:secret@")
+        plan = edgebuild("setup", "--target", "orin-jp6.1", "--no-model", "--index", address).json["plan"]
+    assert (plan["genai"], plan["onnxruntime"], plan["specs"]) == ("0.15.2+cu126.sm87", "1.23.0+cu126.sm87", [])
+    assert {download["index"] for download in plan["downloads"]} == {f"{site.url}/jp6.2-cu126-sm87"}
+
+
+def test_a_published_file_is_never_replaced(public, tmp_path):
+    first = publish(compiled(), pure_wheel(tmp_path, "app", "1", {"app.py": "1"}))
+    before = linked_files(tmp_path / "site")
+    assert [wheel.added for wheel in publish(compiled(), first.wheels[1].path).wheels] == [False, False]
+
+    assert [wheel.version for wheel in publish(compiled(content="patched")).wheels] == ["1.0+cpu.2"]
+    assert failure_of(publish, pure_wheel(tmp_path, "app", "1", {"app.py": "2"})) == (3, "already-published")
+    assert before.items() < linked_files(tmp_path / "site").items()
+    assert re.findall(r"(?m)^(\S+==\S+)", first.requirements.read_text()) == ["app==1", "fast==1.0+cpu.2"]
+
+
+def test_two_publishers_at_once_lose_nothing(public, tmp_path):
+    def run(wheel):
+        return edgebuild("publish", "--python", parts.python(), "--wheel", wheel, "--output", "site")
+
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(run, [compiled(content=text, folder=text) for text in "abc"]))
+    assert len(set(linked_files(tmp_path / "site").values())) == 3
+
+
+def test_killed_at_each_step_the_index_is_whole_and_a_rerun_finishes(public, tmp_path):
+    publish(compiled())
+    shutil.move("site", "start")
+    before, new = linked_files(tmp_path / "start"), compiled("2.0")
+    flags = ["publish", "--python", parts.python(), "--wheel", new, "--output", "site"]
+    for number in itertools.count(1):
+        shutil.rmtree("site", ignore_errors=True)
+        shutil.copytree("start", "site")
+        ending = subprocess.run([sys.executable, "-c", _DYING, str(number), *flags], capture_output=True).returncode
+        assert before.items() <= linked_files(tmp_path / "site").items()
+        assert "fast==2.0+cpu" in publish(new).requirements.read_text()
+        assert (len(linked_files(tmp_path / "site")), list(Path("site").rglob("*.draft"))) == (2, [])
+        if ending == 0:
+            break
+    assert number > 5
+
+
+def test_bad_wheels_and_folders_are_refused_and_nothing_is_written(public, tmp_path):
+    foreign = jetson_wheels.genai(tmp_path / "other", "0.15.2", code="sm_110")
+    assert failure_of(publish, foreign, target="orin-jp6.2") == (3, "wheel-gpu-code")
+    damaged = pure_wheel(tmp_path, "app", "1", {"app.py": "sound"})
+    damaged.write_bytes(damaged.read_bytes().replace(b"sound", b"wrong"))
+    assert failure_of(publish, compiled(), damaged) == (2, "wheel-invalid")
+    assert failure_of(publish) == (2, "wheel-not-built")
+    assert not Path("site").exists()
+
+    upstream.write_files(tmp_path / "site", {"index.html": "my home page"})
+    assert failure_of(publish, compiled()) == (2, "output-in-use")
+    assert os.listdir("site") == ["index.html"]  # noqa: PTH208
+
+
+def test_a_wheels_text_stays_text_in_every_page(public, tmp_path):
+    hostile = '>=3.8"><script>alert(1)</script>'
+    wheel = compiled(metadata=f"Requires-Python: {hostile}\n")
+    record = json.loads((DATA / "formats/record-2.json").read_text())
+    record |= {"sha256": sha256_of(wheel), "tested": hostile}
+    record["spec"]["toolchain"]["toolkit"] = None
+    wheel.with_suffix(".build.json").write_text(json.dumps(record))
+    result = publish(wheel)
+    for page in (result.front_page, result.index / "fast/index.html"):
+        assert ("<script>alert" in page.read_text(), hostile in html.unescape(page.read_text())) == (False, True)
+
+
+def test_the_sample_catalogue_opens_whole():
+    assert load_catalogue(DATA / "formats/catalogue-1.json").entries[0].version == "1.0+cpu"
+
+
+def test_one_machine_builds_and_publishes_and_one_without_a_compiler_answers_from_that_index_alone(
+    tmp_path, monkeypatch
+):
+    ort = ort_wheel("1.20.1")
+    source = upstream.generate(tmp_path / "genai", "0.9.0", parts.wheel("onnxruntime-genai==0.9.0"))
+    builder = ("--python", make_venv(tmp_path / "builder"))
+    headers = ("--ort-headers", parts.ort_headers("1.20.1"))
+    edgebuild(
+        "build",
+        *builder,
+        "--cpu",
+        "--source",
+        source,
+        "--ort",
+        ort,
+        *headers,
+        *upstream.supplying_dependency(tmp_path / "gsl"),
+    )
+    index = Path(edgebuild("publish", *builder, "--output", "site").json["index"])
+    page = (tmp_path / "site/index.html").read_text()
+    assert "It passed the audit, and the smoke test of onnxruntime-genai 0.9.0, on the CPU only" in page
+    [record] = index.glob("onnxruntime-genai/*.build.json")
+    assert json.loads(record.read_text())["sha256"] == sha256_of(next(record.parent.glob("*.whl")))
+
+    indexes.forget_pip_settings(monkeypatch)
+    (tmp_path / "device/bin").mkdir(parents=True)
+    bare = {"PATH": tmp_path / "device/bin", "PIP_INDEX_URL": "http://127.0.0.1:9/", "EDGEBUILD_CACHE": "device/cache"}
+    flags = ("--python", parts.python(), "--cpu")
+    with indexes.serving(tmp_path / "site") as site:
+        run = edgebuild("setup", *flags, "--venv", "device/genai", "--index", f"{site.url}/{index.name}/", env=bare)
+        made = edgebuild("bundle", *flags, "--index", site.url, env=bare, cwd=tmp_path / "device").json["bundle"]
+    assert (run.json["results"][0]["text"], run.json["plan"]["specs"]) == ("mostly red", [])
+    assert run.json["setup"]["packages"]["onnxruntime-genai"] == made["packages"]["onnxruntime-genai"] == "0.9.0+cpu"
+    assert "edgebuild-runtime" in run.json["setup"]["packages"]
+
+    down = edgebuild(
+        "setup", *flags, "--venv", "other", "--index", site.url, env=bare | {"EDGEBUILD_CACHE": "new"}, expect=4
+    )
+    assert (down.codes, Path("other").exists()) == (["download-failed"], False)
+
+
+def test_the_example_workflow_passes_actionlint_and_uses_real_flags():
+    workflow = PROJECT / "docs/examples/publish.yml"
+    call(parts.conda_program("actionlint"), workflow)
+    for task, flags in re.findall(r"edgebuild (\w+) (--.*)", workflow.read_text()):
+        assert set(re.findall(r"--[\w-]+", flags)) <= set(re.findall(r"--[\w-]+", call(*EDGEBUILD, task, "--help")))
