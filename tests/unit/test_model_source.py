@@ -1,5 +1,6 @@
 """What `--model` names, and what is known of it before a download."""
 
+import dataclasses
 import shutil
 from pathlib import Path
 
@@ -117,7 +118,7 @@ class TestMemory:
         assert round(self.PHI3.cuda_bytes_at(3072, genai) / 2**20) == mib
 
     def test_a_kv_cache_that_grows_leaves_the_weights_rounded_too(self):
-        growing = msgspec.structs.replace(self.PHI3, preallocated_length=0)
+        growing = dataclasses.replace(self.PHI3, preallocated_length=0)
         assert growing.cuda_bytes_at(3072, "0.7.1") == self.PHI3.cuda_bytes_at(3072, "0.8.0") + GIB
 
     @pytest.mark.parametrize(("genai", "length"), [("0.4.0", 4608), ("0.15.2", 3840)])

@@ -7,6 +7,7 @@ import pytest
 
 from edgebuild import api
 from edgebuild.device import service
+from edgebuild.guest.installer import service as installer_service
 from edgebuild.options import ServeOptions
 from edgebuild.workflow import serve as workflow
 from edgebuild_runtime.server import __main__ as standalone
@@ -76,7 +77,7 @@ def test_growth_for_a_larger_request_is_no_leak():
 
 
 def test_a_service_that_cannot_work_is_refused(tmp_path, monkeypatch):
-    assert failure_of(service.unit_text, tmp_path, tmp_path / "a\nUser=root", "me") == (3, "service-path")
-    monkeypatch.setattr(service, "SYSTEMD_MARKER", tmp_path / "missing")
+    assert failure_of(service.installing_commands, tmp_path / "a\nUser=root", changed=True) == (3, "service-path")
+    monkeypatch.setattr(installer_service, "SYSTEMD_MARKER", tmp_path / "missing")
     assert failure_of(api.setup, api.SetupOptions(service=True, venv="genai")) == (3, "systemd-missing")
     assert not (tmp_path / "genai").exists()
