@@ -16,6 +16,9 @@ set(EDGEBUILD_UNITY_ALONE
   "/provider_bridge_(ort|provider)\\.cc$"
 )
 
+# Headers of the CUDA provider that have no include guard, and so count as a name that their includer defines.
+set(EDGEBUILD_UNITY_UNGUARDED "concat|conv_8|expand|gather|pad|slice|split|squeeze|tile|unsqueeze|where")
+
 function(edgebuild_make_unity_builds)
   foreach(name IN ITEMS common flatbuffers framework graph optimizer pybind11_state session)
     edgebuild_unity_build(onnxruntime_${name} EXTENSION cc BATCH_SIZE 20)
@@ -24,7 +27,8 @@ function(edgebuild_make_unity_builds)
   edgebuild_unity_build(onnxruntime_providers EXTENSION cc BATCH_SIZE 14)
   # The provider has its own versions of ORT's classes, which must be seen first.
   set(first core/providers/cuda/cuda_common.h)
-  edgebuild_unity_build(onnxruntime_providers_cuda EXTENSION cc BATCH_SIZE 24 FIRST_HEADER ${first})
+  # Each of its C++ files adds about 70 MB to the compiler's memory, and every job may be one of these batches.
+  edgebuild_unity_build(onnxruntime_providers_cuda EXTENSION cc BATCH_SIZE 8 FIRST_HEADER ${first})
   edgebuild_unity_build(onnxruntime_providers_cuda EXTENSION cu BATCH_SIZE 10 FIRST_HEADER ${first})
 endfunction()
 
@@ -107,6 +111,11 @@ function(edgebuild_read_for_unity target source can_share settings names)
   list(FILTER found EXCLUDE REGEX "^\n(namespace|template <[^>]*$)|[ &*][A-Z_]+\\($")
   list(TRANSFORM found REPLACE "( final)?( ?[({=]| : )$" "")
   list(TRANSFORM found REPLACE "^.*[ &*]" "")
+  string(REGEX MATCHALL "[/\"](${EDGEBUILD_UNITY_UNGUARDED})\\.h\"" unguarded "${text}")
+  list(TRANSFORM unguarded REPLACE "[/\"]" "")
+  if(target STREQUAL "onnxruntime_providers_cuda")
+    list(APPEND found ${unguarded})
+  endif()
   set(${names} "${found}" PARENT_SCOPE)
   set(${can_share} ON PARENT_SCOPE)
 endfunction()
