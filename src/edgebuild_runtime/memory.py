@@ -51,27 +51,36 @@ class Footprint:
         # From 0.8, genai keeps the KV cache and logits in an arena of its own, which no option reaches.
         return self.weight_bytes + doubling_arena_bytes(requests)
 
+    def terms(self, length: int, memory_mb: int, *, on_cuda: bool, genai: Optional[str] = None) -> Dict[str, int]:
+        """All that a cautious estimate adds up, in bytes."""
+        exact = self.bytes_at(length) + self._logit_bytes(length)
+        return {
+            "the weights": self.weight_bytes,
+            "the KV cache": self.kv_bytes_per_token * length,
+            "a prompt's logits": self._logit_bytes(length),
+            "the arenas' rounding": self.cuda_bytes_at(length, genai) - exact if on_cuda else 0,
+            "CUDA": _CUDA_BYTES if on_cuda else 0,
+            "an image's activations": int(min(self.weight_bytes * _VISION_SHARE, _VISION_AT_MOST))
+            if self.vision
+            else 0,
+            "the system": int(min(memory_mb * _MIB * _SYSTEM_SHARE, _SYSTEM_AT_MOST)),
+        }
+
     def cautious_length(
         self, memory_mb: Optional[int], *, on_cuda: bool, batch: int = 1, genai: Optional[str] = None
     ) -> int:
         """The longest sequence that leaves room for the system, CUDA and activations."""
         if not memory_mb:
             return self.context_length
-        room: float = memory_mb * _MIB
-        room -= min(room * _SYSTEM_SHARE, _SYSTEM_AT_MOST)
-        if self.vision:
-            room -= min(self.weight_bytes * _VISION_SHARE, _VISION_AT_MOST)
 
         def needed(length: int) -> int:
-            if on_cuda:
-                return _CUDA_BYTES + self.cuda_bytes_at(batch * length, genai)
-            return self.bytes_at(batch * length) + self._logit_bytes(batch * length)
+            return sum(self.terms(batch * length, memory_mb, on_cuda=on_cuda, genai=genai).values())
 
         # In steps of _STEP tokens. `bisect` takes a key only from Python 3.10.
         fitting, too_many = 0, self.context_length // _STEP + 2
         while too_many - fitting > 1:
             middle = (fitting + too_many) // 2
-            if needed(middle * _STEP) <= room:
+            if needed(middle * _STEP) <= memory_mb * _MIB:
                 fitting = middle
             else:
                 too_many = middle

@@ -88,6 +88,13 @@ FAULTS = {
     "LFS pointer": (faults.lfs_pointer, NEWEST, "Protobuf parsing failed", "model-lfs-pointer"),
     "data missing": (faults.data_missing, NEWEST, "exit 1.*decoder.onnx.data", "model-file-missing"),
     "data cut": (faults.data_cut, MIDDLE, "out of bounds or can not be read in full", "model-data-cut"),
+    "data linked": (faults.data_linked, NEWEST, "escapes model directory", "model-data-link"),
+    "folder": (faults.decoder_is_a_folder, NEWEST, "exit 1.*(directory|parsing failed)", "model-file-is-folder"),
+    "encoder": (faults.encoder_missing, NEWEST, "encoder.onnx", "model-file-missing"),
+    "scales": (faults.float16_scales, NEWEST, "bound to different types", "model-tensor-type"),
+    "mask": (faults.mask_of_floats, MIDDLE, "int32 or int64", "model-tensor-type"),
+    "pattern": (faults.pattern_by_letter_case, MIDDLE, "Invalid regex", "model-tokenizer-pattern"),
+    "class": (faults.tokenizer_setting(tokenizer_class="Mine"), NEWEST, "Unsupported tokenizer", "model-tokenizer"),
     "type": (configured({"model.vision": None}), MIDDLE, "Protobuf parsing failed", "model-type"),
     "end token": (
         configured({"model.eos_token_id": 10**8, "search.min_length": 64}),
@@ -104,6 +111,31 @@ def test_check_refuses_what_the_runtime_fails_on(tmp_path, judge, damage, releas
     damage(model)
     assert judge(model, release) == {f"error {code}"}
     assert re.search(failure, said := bare_genai(model, release), re.DOTALL), said
+
+
+@pytest.mark.parametrize("provider", ["dml", "cuda"])
+def test_a_provider_that_genai_lacks_is_a_warning_since_run_overrides_it(tmp_path, judge, provider):
+    model = tiny_model(tmp_path / "model")
+    edit_config(model, {"model.decoder.session_options.provider_options": [{provider: {}}]})
+    assert (judge(model, NEWEST), bare_genai(model, NEWEST)[:6]) == ({"warning model-provider"}, "exit 1")
+    [answer] = edgebuild("run", "--model", model, "--prompt", "Hi", "--python", genai_python(NEWEST)).json["results"]
+    assert answer["text"] == "no image"
+
+
+@pytest.mark.parametrize(("call", "tabled"), [("replace('a', 'b')", True), ("zfill(9)", False)])
+def test_a_template_that_genai_cannot_render_is_a_warning(tmp_path, judge, call, tabled):
+    model = tiny_model(tmp_path / "model")
+    faults.tokenizer_setting(chat_template="{{ messages[0].content.%s }}" % call)(model)  # noqa: UP031
+    assert judge(model, NEWEST) == {"warning model-chat-template"}
+    assert judge(model, NEWEST, ref=NEWEST) == ({"warning model-chat-template"} if tabled else set())
+
+
+def test_a_plain_graph_is_judged_against_onnx_runtime_alone(tmp_path):
+    graph = tiny_model(tmp_path / "model") / "decoder.onnx"
+    (graph.parent / "genai_config.json").unlink()
+    report = edgebuild("check", "--model", graph, "--python", genai_python(MIDDLE)).json["model"]
+    assert (report["path"], report["needs_onnxruntime"], report["genai"]) == (str(graph), ">=1.17", None)
+    assert edgebuild("check", "--model", graph, "--python", old_ort_python(), expect=3).codes == ["model-operator"]
 
 
 def test_a_max_length_beyond_the_memory(tmp_path, judge):
@@ -232,7 +264,7 @@ def test_a_catalogue_model_is_judged_for_a_board_before_any_download():
     command = ("check", "--model", "phi-3-vision", "--target", "orin-nx-jp6.2", "--offline")
     run = edgebuild(*command, json=False)
     assert "384 MiB of KV cache for each 1,024 tokens" in run.stdout
-    assert "48.0 GiB at max_length 131072" in run.stdout
+    assert "48.0 GiB for the KV cache" in " ".join(run.stdout.split())
     assert "model-memory" in edgebuild(*command, "--max-length", 131072, expect=3).codes
 
 

@@ -97,6 +97,14 @@ def test_a_kept_model_is_tested_on_the_new_release(venv):
     assert in_use(venv) == "1"
 
 
+def test_a_kept_plain_graph_is_not_given_to_genai(venv):
+    made = tiny_shipment("1", files={"model/detector.onnx": b"graph"}, self_test="share/edgebuild/self-test")
+    deploy(Shipment(structs.replace(made.manifest, model="detector.onnx"), made.read), venv)
+    second = deploy(shipment("2"), venv)
+    assert (second.model, [answer.text for answer in second.results]) == ("detector.onnx", ["right"])
+    assert (venv / "model/detector.onnx").read_bytes() == b"graph"
+
+
 def test_a_kept_file_that_is_damaged_is_named(venv):
     first = shipment(given=[wheel("app")])
     deploy(first, venv)

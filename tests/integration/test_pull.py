@@ -321,7 +321,7 @@ class TestTheRealHub:
         fix = edgebuild("pull", "--model", SMOLLM2, "--target", "orin-jp6.2", expect=3).finding("model-not-genai")[
             "fix"
         ]
-        assert f"python -m onnxruntime_genai.models.builder -m {SMOLLM2} -p int4 -e cuda" in fix
+        assert fix == f"edgebuild convert --model {SMOLLM2}"
 
     def test_a_file_arrives_with_the_hash_that_is_listed(self, tmp_path):
         repository = list_repository(SMOLLM2, Cache.default())

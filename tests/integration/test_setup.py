@@ -17,7 +17,7 @@ from edgebuild.system.cache import Cache
 from edgebuild.targets.file import save_target
 from edgebuild.targets.named import named_target, packaged_toolkit
 from edgebuild.workflow.setup import setup
-from tests.support import parts, upstream
+from tests.support import model_faults, parts, upstream
 from tests.support.binaries import cuda_library, pack
 from tests.support.builds import ORT, ort_folder, ort_headers, ort_wheel, snapshot
 from tests.support.cli import EDGEBUILD, edgebuild
@@ -193,3 +193,13 @@ def test_a_bundle_refuses_parts_that_do_not_go_together(tmp_path):
     assert edgebuild("bundle", "--target", "nano-jp4.6", expect=3).codes == ["jetpack-too-old"]
     assert edgebuild("bundle", "--output", tmp_path, expect=2).codes == ["output-in-use"]
     assert not Path("dist").exists()
+
+
+def test_a_bundle_carries_a_plain_graph_with_its_data(tmp_path):
+    model = tiny_model(tmp_path / "model")
+    model_faults.data_linked(model)
+    edgebuild("bundle", "--python", parts.python(), "--model", model / "decoder.onnx", "--output", "app.bundle")
+    parts.call("env", f"PYTHON={parts.python()}", "sh", "app.bundle", "--venv", tmp_path / "genai")
+    script = "import sys, onnxruntime as ort; print(ort.InferenceSession(sys.argv[1]).get_outputs()[0].name)"
+    assert parts.call(tmp_path / "genai/bin/python", "-c", script, tmp_path / "genai/model/decoder.onnx") == "logits\n"
+    assert sorted(path.name for path in (tmp_path / "genai/model").iterdir()) == ["decoder.onnx", "decoder.onnx.data"]

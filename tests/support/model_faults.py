@@ -1,7 +1,9 @@
 """Ways to damage the tiny model, each as real models are found damaged. Each takes the model's folder."""
 
 import codecs
+import math
 import os
+import shutil
 
 from onnx import TensorProto, helper
 
@@ -119,6 +121,61 @@ def data_missing(folder):
 def data_cut(folder):
     data = folder / "decoder.onnx.data"
     os.truncate(data, data.stat().st_size - 1)
+
+
+def data_linked(folder):
+    elsewhere = folder.with_name(f"{folder.name}.data")
+    shutil.move(folder / "decoder.onnx.data", elsewhere)
+    (folder / "decoder.onnx.data").symlink_to(elsewhere)
+
+
+def decoder_is_a_folder(folder):
+    (folder / "decoder.onnx").unlink()
+    (folder / "decoder.onnx").mkdir()
+
+
+def encoder_missing(folder):
+    changes = {"type": "whisper", "encoder": {"filename": "encoder.onnx"}, "vision": None, "embedding": None}
+    edit_config(folder, {f"model.{key}": value for key, value in changes.items()})
+
+
+@in_decoder
+def float16_scales(model):
+    name = next(node for node in model.graph.node if node.op_type == "MatMulNBits").input[2]
+    scales = next(tensor for tensor in model.graph.initializer if tensor.name == name)
+    scales.CopyFrom(helper.make_tensor(name, TensorProto.FLOAT16, scales.dims, [1] * math.prod(scales.dims)))
+
+
+@in_decoder
+def float16_logits(model):
+    model.graph.output[0].type.tensor_type.elem_type = TensorProto.FLOAT16
+
+
+@in_decoder
+def mask_of_floats(model):
+    for node in model.graph.node:
+        node.input[:] = ["whole_mask" if name == "attention_mask" else name for name in node.input]
+    model.graph.node.insert(0, helper.make_node("Cast", ["attention_mask"], ["whole_mask"], to=TensorProto.INT64))
+    mask = next(port for port in model.graph.input if port.name == "attention_mask")
+    mask.type.tensor_type.elem_type = TensorProto.FLOAT
+
+
+def tokenizer_setting(**changes):
+    """None removes a key."""
+
+    def change(settings):
+        settings.update(changes)
+        for key in [key for key, value in changes.items() if value is None]:
+            del settings[key]
+
+    return lambda folder: edit_json(folder / "tokenizer_config.json", change)
+
+
+def pattern_by_letter_case(folder):
+    letters = r"[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+"
+    split = {"type": "Split", "pattern": {"Regex": rf"{letters}|\p{{N}}"}, "behavior": "Isolated", "invert": False}
+    steps = {"type": "Sequence", "pretokenizers": [split]}
+    edit_json(folder / "tokenizer.json", lambda tokenizer: tokenizer.update(pre_tokenizer=steps))
 
 
 def data_at(location):

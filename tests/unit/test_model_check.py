@@ -2,6 +2,7 @@
 
 import codecs
 import json
+import re
 import shutil
 
 import pytest
@@ -98,6 +99,41 @@ def test_a_data_path_that_leaves_the_folder_is_refused(model, location):
     shutil.copy(model / "decoder.onnx.data", model.parent / "secret")
     faults.data_at(location)(model)
     assert verdict(model) == [("error", "model-path-escapes")]
+
+
+def test_links_are_refused_only_where_that_runtime_refuses_them(model, tmp_path):
+    snapshot = linked_copy(model, tmp_path / "snapshot")
+    refused = [("error", "model-data-link")]
+    assert [verdict(snapshot, ort) for ort in ("1.22.0", "1.24.1", "1.24.2")] == [[], refused, []]
+    faults.data_linked(model)
+    assert [verdict(model, ort) for ort in ("1.22.0", "1.24.1", "1.32.0")] == [[], refused, refused]
+
+
+def test_mixed_types_are_named_with_their_node(model):
+    faults.float16_scales(model)
+    [finding] = inspect_folder(model).findings()
+    assert re.search(r"The MatMulNBits node \S+ needs one type, but \S+ is float32 and \S+ is float16", finding.message)
+
+
+@pytest.mark.parametrize(("genai", "refused"), [("0.6.0", False), ("0.8.1", True), ("0.10.0", True), ("0.15.2", False)])
+def test_a_pattern_that_some_releases_cannot_compile(model, genai, refused):
+    faults.pattern_by_letter_case(model)
+    assert verdict(model, genai=genai) == [("error", "model-tokenizer-pattern")] * refused
+    assert inspect_folder(model).findings() == []
+
+
+def test_every_stage_of_a_pipeline_counts(model):
+    edit_config(model, {"model.decoder.pipeline": [{"head": {"filename": "head.onnx"}}]})
+    assert verdict(model) == [("error", "model-file-missing")]
+
+
+def test_the_warning_about_memory_shows_every_term(model):
+    edit_config(model, {"model.context_length": 2**24, "search.max_length": 2**24})
+    [finding] = memory_findings(inspect_folder(model).footprint, load_target("orin-jp6.2"))
+    terms = re.findall(r"([\d.]+) ([KMG])iB for ", finding.message)
+    total = sum(float(number) * 1024 ** ("KMG".index(unit) - 2) for number, unit in terms)
+    assert float(re.search(r"That is ([\d.]+) GiB", finding.message)[1]) == pytest.approx(total, abs=0.3)
+    assert total > 7620 / 1024
 
 
 def test_a_graph_outside_the_folder_is_refused(model):

@@ -1,5 +1,6 @@
 """All that one target needs, as a Shipment: wheels, the self-test, perhaps a model, and the tests of them."""
 
+import dataclasses
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -17,8 +18,10 @@ from edgebuild.model.exports import Provider, export_for
 from edgebuild.model.inspection import inspect_folder
 from edgebuild.model.needs import Need
 from edgebuild.model.obtain import obtain_model
+from edgebuild.model.plain_graph import read_plain_graph
 from edgebuild.model.selftest import self_test_model
 from edgebuild.model.source import local_folder
+from edgebuild.model.survey import Survey
 from edgebuild.options import ContentOptions
 from edgebuild.packages.loader_path import loader_folders, loader_wheel
 from edgebuild.packages.planned import index_of_plan, prebuilt_wheels
@@ -86,11 +89,13 @@ def pack(
 
     model_name = ""
     model_needs: tuple[Need, ...] = ()
-    if options.model:
+    if options.model and (plain := read_plain_graph(options.model)):
+        model_needs = _needs_if_runnable(plain.survey, plan, options, cache)
+        model_name = plain.path.name
+        paths |= {f"{MODEL}/{name}": path for name, path in plain.files.items()}
+    elif options.model:
         folder = obtain_model(options.model, cache, genai=plan.genai, cuda=has_cuda)
-        survey = inspect_folder(folder)
-        require(RuntimeVersions(plan.onnxruntime, plan.genai).judge(survey, cache), force=options.force)
-        model_needs = tuple(survey.needs)
+        model_needs = _needs_if_runnable(inspect_folder(folder), plan, options, cache)
         model_name = folder.name if local_folder(options.model) else options.model
         paths |= _files_of(folder, MODEL)
         for provider in providers:
@@ -108,6 +113,12 @@ def pack(
         trials={provider: tuple(tests) for provider, tests in trials.items()},
     )
     return Shipment(manifest, lambda file: paths[file.path].open("rb"))
+
+
+def _needs_if_runnable(survey: Survey, plan: Plan, options: ContentOptions, cache: Cache) -> tuple[Need, ...]:
+    as_shipped = dataclasses.replace(survey, link_faults=[])  # the device gets the files, not the links
+    require(RuntimeVersions(plan.onnxruntime, plan.genai).judge(as_shipped, cache), force=options.force)
+    return tuple(survey.needs)
 
 
 def example_picture(cache: Cache) -> Path:

@@ -11,7 +11,7 @@ from edgebuild.inference.environment import choose_interpreter, default_venv, re
 from edgebuild.inference.protocol import GenaiInfo
 from edgebuild.inference.providers import choose_provider
 from edgebuild.inference.worker import Worker
-from edgebuild.model.config import Config, read_config
+from edgebuild.model.config import CONFIG_NAME, Config, read_config
 from edgebuild.model.exports import Provider, export_for
 from edgebuild.model.memory import memory_findings
 from edgebuild.model.obtain import obtain_model
@@ -105,7 +105,7 @@ def _model_of(environments: list[Path], provider: Provider, genai: str, cache: C
             return self_test_model(export_for(genai), provider, cache)
         folder = release_model(environment, provider)
         if folder:
-            if not (environment / RELEASE_MODEL).exists():
+            if not (environment / RELEASE_MODEL / CONFIG_NAME).exists():
                 events.report(_SELF_TEST)
             return folder
     raise InputError(

@@ -115,6 +115,8 @@ class Worker:
         causes = known_causes(f"{result.stderr}\n{transcript.failure}")
         if finding.code == "genai-unusable":  # which already says that it is not installed
             causes = [cause for cause in causes if cause.code != "genai-not-installed"]
+        elif causes:  # their fixes are better than a search for the cause
+            finding = msgspec.structs.replace(finding, fix="")
         return SmokeError.of([finding, *causes])
 
 

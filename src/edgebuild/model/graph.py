@@ -10,6 +10,8 @@ from edgebuild.model.protobuf import MalformedError, Reader, Span, Value, intege
 
 DEPTH_LIMIT = 32
 BFLOAT16 = 16
+INTEGERS = (6, 7)  # int32 and int64, which are what genai feeds
+_TYPE_NAMES = {1: "float32", 2: "uint8", 3: "int8", 6: "int32", 7: "int64", 9: "bool", 10: "float16", 11: "float64"}
 _ATTENTION_OPTIONS = ("softcap", "local_window_size")
 _ELEMENT_BYTES = {1: 4, 2: 1, 3: 1, 10: 2, 16: 2, 17: 1, 18: 1, 19: 1, 20: 1}  # by TensorProto.DataType
 
@@ -28,6 +30,19 @@ class Use(NamedTuple):
         return f"{self.domain}.{self.kind}" if self.domain else self.kind
 
 
+class Node(NamedTuple):
+    use: Use
+    name: str
+    inputs: tuple[str, ...]
+    output: str  # the first
+    cast_to: int  # a TensorProto.DataType, or 0 for any other operator than Cast
+
+
+class _Attribute(NamedTuple):
+    name: str
+    number: int
+
+
 class Port(NamedTuple):
     """An input or output. None stands for a size that is symbolic or unknown."""
 
@@ -44,12 +59,19 @@ class Graph:
     ir: int = 0
     opsets: dict[str, int] = field(default_factory=dict)
     uses: Counter[Use] = field(default_factory=Counter)  # subgraphs included, the model's own functions left out
+    nodes: list[Node] = field(default_factory=list)  # subgraphs left out
+    constant_types: dict[str, int] = field(default_factory=dict)
     inputs: dict[str, Port] = field(default_factory=dict)  # those that must be fed
     outputs: dict[str, Port] = field(default_factory=dict)
     readers: defaultdict[str, set[str]] = field(default_factory=lambda: defaultdict(set))  # value to operators
     data_files: dict[str, int] = field(default_factory=dict)  # each with the size that it must at least have
     attention_options: set[str] = field(default_factory=set)  # those that some node switches on
+    attention_heads: int = 0  # as a fused attention operator states them
     file_bytes: int = 0
+
+
+def type_name(element_type: int) -> str:
+    return "bfloat16" if element_type == BFLOAT16 else _TYPE_NAMES.get(element_type, f"of type {element_type}")
 
 
 def read_graph(path: Path) -> Graph:
@@ -93,53 +115,65 @@ class _GraphReader:
     def _graph(self, message: Value, depth: int) -> None:
         if depth > DEPTH_LIMIT:
             raise MalformedError(f"Its subgraphs nest more than {DEPTH_LIMIT} deep, which is the limit.")
-        constants = set()
+        constants: dict[str, int] = {}
         for number, value in self.reader.fields(message):
             if number == 1:  # node
                 self._node(value, depth)
             elif number == 5:  # initializer
-                constants.add(self._tensor(value))
+                name, element_type = self._tensor(value)
+                constants[name] = element_type
             elif number in (11, 12) and depth == 0:  # input, output
                 ports = self.result.inputs if number == 11 else self.result.outputs
                 info = self._fields(value)
                 ports[self._text(info.get(1))] = self._port(info.get(2))
         if depth == 0:
+            self.result.constant_types |= constants
             self.result.inputs = {name: port for name, port in self.result.inputs.items() if name not in constants}
 
     def _node(self, message: Value, depth: int) -> None:
         parts = defaultdict(list)
         for number, value in self.reader.fields(message):
             parts[number].append(value)
+        attributes = dict(self._attribute(attribute, depth) for attribute in parts[5])
         use = Use(
             domain=self._domain(parts[7][0]) if parts[7] else "",
             kind=self._text(parts[4][0]) if parts[4] else "",
             inputs=len(parts[1]),
             outputs=len(parts[2]),
-            attributes=frozenset(self._attribute(attribute, depth) for attribute in parts[5]),
+            attributes=frozenset(attributes),
         )
         self.result.uses[use] += 1
-        for name in parts[1]:
-            self.result.readers[self.reader.text(name)].add(use.kind)
+        self.result.attention_heads = self.result.attention_heads or attributes.get("num_heads", 0)
+        inputs = tuple(map(self.reader.text, parts[1]))
+        for name in inputs:
+            self.result.readers[name].add(use.kind)
+        if depth == 0:
+            name, output = (self._text(parts[number][0]) if parts[number] else "" for number in (3, 2))
+            cast_to = attributes.get("to", 0) if use.operator == "Cast" else 0
+            self.result.nodes.append(Node(use, name, inputs, output, cast_to))
 
-    def _attribute(self, message: Value, depth: int) -> str:
-        name, is_positive = "", False
+    def _attribute(self, message: Value, depth: int) -> _Attribute:
+        name, bits = "", 0
         for number, value in self.reader.fields(message):
             if number == 1:
                 name = self.reader.text(value)
             elif number in (2, 3):  # f, i
-                is_positive = 0 < integer(value) < 2**31
+                bits = integer(value)
             elif number in (5, 10):  # t, tensors
                 self._tensor(value)
             elif number in (6, 11):  # g, graphs
                 self._graph(value, depth + 1)
-        if is_positive and name in _ATTENTION_OPTIONS:
+        if 0 < bits < 2**31 and name in _ATTENTION_OPTIONS:
             self.result.attention_options.add(name)
-        return name
+        return _Attribute(name, bits)
 
-    def _tensor(self, message: Value) -> str:
-        name, external, place = "", False, {}
+    def _tensor(self, message: Value) -> tuple[str, int]:
+        """Its name and its type."""
+        name, element_type, external, place = "", 0, False, {}
         for number, value in self.reader.fields(message):
-            if number == 8:
+            if number == 2:  # data_type
+                element_type = integer(value)
+            elif number == 8:
                 name = self.reader.text(value)
             elif number == 13:  # external_data
                 entry = self._fields(value)
@@ -152,7 +186,7 @@ class _GraphReader:
                 raise MalformedError(f"The tensor {name} does not say where its data is.")
             files = self.result.data_files
             files[place["location"]] = max(files.get(place["location"], 0), sum(map(int, numbers)))
-        return name
+        return name, element_type
 
     def _port(self, type_proto: Value | None) -> Port:
         tensor = self._fields(self._fields(type_proto).get(1))

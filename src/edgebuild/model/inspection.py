@@ -1,11 +1,10 @@
 """Reading a model's folder into a Survey. No weights are loaded."""
 
-import os
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from edgebuild.findings import Finding, error, warning
-from edgebuild.model import repairs, settings, wiring
+from edgebuild.model import repairs, settings, tokenizers, wiring
 from edgebuild.model.config import (
     CONFIG_LIMIT,
     CONFIG_NAME,
@@ -17,18 +16,18 @@ from edgebuild.model.config import (
     parse_config,
     parse_document,
 )
-from edgebuild.model.demands import demands_of, ort_needs
+from edgebuild.model.demands import ort_needs
 from edgebuild.model.exports import export_need
-from edgebuild.model.graph import Graph, Port, read_graph
+from edgebuild.model.files import ModelFiles
+from edgebuild.model.graph import Graph, Port
 from edgebuild.model.kernels import kernel_use
 from edgebuild.model.needs import Need
+from edgebuild.model.providers import foreign_providers
 from edgebuild.model.repairs import Repair
+from edgebuild.model.stages import named_graphs
 from edgebuild.model.survey import Caution, Survey
-from edgebuild.system.files import read_limited
+from edgebuild.system.files import decode_text, read_limited
 from edgebuild_runtime.memory import Footprint
-
-_LFS_POINTER = b"version https://git-lfs"
-_AGAIN = "Download the model again; `edgebuild pull` verifies each file."
 
 
 def inspect_folder(folder: Path, *, unread: Collection[str] = ()) -> Survey:
@@ -39,7 +38,7 @@ def inspect_folder(folder: Path, *, unread: Collection[str] = ()) -> Survey:
 class _Inspection:
     def __init__(self, folder: Path, unread: Collection[str]) -> None:
         self.folder, self.unread, self.survey = folder, unread, Survey()
-        self.weight_files: set[Path] = set()
+        self.files = ModelFiles(folder, self.survey, unread)
 
     def run(self) -> Survey:
         survey, document = self.survey, self._document(CONFIG_NAME)
@@ -48,21 +47,20 @@ class _Inspection:
         config = parse_config(document, self.folder / CONFIG_NAME)
         survey.config = document
         survey.faults += _config_faults(config, document)
+        survey.faults += foreign_providers(document)
         self._settings(config)
         self._tokenizer()
         if config.model.vision:
             self._processor(config.model.vision.config_filename)
-        graphs = {}
-        for name, stage in config.stages.items():
-            if graph := self._graph(stage.filename):
-                graphs[name] = graph
+        graphs = self._graphs()
         survey.needs += ort_needs(survey.demands)
         if not any(fault.code == "model-type" for fault in survey.faults):
             self._wiring(config, graphs)
         if "decoder" in graphs:
             self._shared_buffer(config, graphs["decoder"])
-        survey.footprint = _footprint(config, graphs.get("decoder"), self.weight_files)
-        survey.kernels = kernel_use(config, graphs.values())
+        survey.footprint = _footprint(config, graphs.get("decoder"), self.files.weights)
+        head_size, vision = config.model.decoder.head_size, config.model.vision is not None
+        survey.kernels = kernel_use(graphs.values(), head_size=head_size, vision=vision)
         return survey
 
     def _settings(self, config: Config) -> None:
@@ -80,13 +78,17 @@ class _Inspection:
     def _tokenizer(self) -> None:
         if "tokenizer_dir" in self.survey.config["model"]:
             return
-        tokenizer_config = self._document("tokenizer_config.json") or {}
-        if tokenizer_config.get("tokenizer_class") == "TokenizersBackend":
-            reason = "tokenizer_config.json names the class TokenizersBackend, which genai knows from 0.14."
-            self.survey.needs.append(Need("genai", ">=0.14", "model-tokenizer-class", reason))
+        tokenizer_config = self._document("tokenizer_config.json")
+        if tokenizer_config is not None:
+            if need := tokenizers.class_need(tokenizer_config):
+                self.survey.needs.append(need)
+            if caution := tokenizers.template_caution(self._chat_template(tokenizer_config)):
+                self.survey.cautions.append(Caution(">=0.8", caution))
         if not (self.folder / "tokenizer.json").exists() and any(self.folder.glob("*.tiktoken")):
             return
         tokenizer = self._document("tokenizer.json", TOKENIZER_LIMIT) or {}
+        if need := tokenizers.pattern_need(tokenizer):
+            self.survey.needs.append(need)
         if pairs := repairs.merge_pairs(tokenizer):
             reason = "tokenizer.json has its merges as pairs, which genai reads from 0.5."
             if joined := repairs.joined_merges(pairs):
@@ -94,6 +96,22 @@ class _Inspection:
                 self.survey.repairs.append(Repair("tokenizer.json", tokenizer, "its merges are now strings"))
                 reason += " `edgebuild check --fix` rewrites them for every release."
             self.survey.needs.append(Need("genai", ">=0.5", "model-tokenizer-merges", reason))
+
+    def _chat_template(self, tokenizer_config: Document) -> str:
+        path = self.folder / tokenizers.TEMPLATE_FILE
+        if path.is_file() and path.name not in self.unread:
+            return decode_text(read_limited(path, CONFIG_LIMIT, "model file"))
+        return str(tokenizer_config.get("chat_template", ""))
+
+    def _graphs(self) -> dict[str, Graph]:
+        graphs = {}
+        for stage, filename, is_loaded in named_graphs(self.survey.config):
+            if not is_loaded:
+                message = f"{CONFIG_NAME} names {filename} under model.{stage}, which this type of model never loads."
+                self.survey.cautions.append(Caution("", warning("model-stage-unused", message, "Check model.type.")))
+            elif graph := self.files.graph(filename, wanted_by=CONFIG_NAME):
+                graphs[stage] = graph
+        return graphs
 
     def _processor(self, name: str) -> None:
         if "'ConvertRGB'" in repr(self._document(name)):
@@ -119,7 +137,7 @@ class _Inspection:
                 self.survey.repairs.append(Repair(CONFIG_NAME, repaired, "past_present_share_buffer is now off"))
 
     def _document(self, name: str, limit: int = CONFIG_LIMIT) -> Document | None:
-        path = self._file(name, wanted_by="genai")
+        path = self.files.find(name, wanted_by="genai")
         if not path or name in self.unread:
             return None
         content = read_limited(path, limit, "model file")
@@ -128,47 +146,6 @@ class _Inspection:
             self.survey.faults.append(fault)
             self.survey.repairs.append(Repair(name, document, "it is now plain UTF-8"))
         return document
-
-    def _graph(self, name: str) -> Graph | None:
-        path = self._file(name, wanted_by=CONFIG_NAME) if name else None
-        if not path:
-            return None
-        self.weight_files.add(path)
-        if name in self.unread:
-            return None
-        graph = read_graph(path)
-        self.survey.demands += demands_of(name, graph)
-        for location, needed in graph.data_files.items():
-            data = self._file(str(Path(name).parent / location), wanted_by=name)
-            if not data:
-                continue
-            self.weight_files.add(data)
-            size = data.stat().st_size
-            if size < needed:
-                message = f"{location} is cut short.\nIt has {size:,} bytes, and {name} reads up to {needed:,}."
-                self.survey.faults.append(error("model-data-cut", message, _AGAIN))
-        return graph
-
-    def _file(self, name: str, wanted_by: str) -> Path | None:
-        """The file, if it is really there. Links may lead anywhere, as those of the Hugging Face cache do."""
-        path = self.folder / name
-        if "\0" in name or Path(name).is_absolute() or Path(os.path.normpath(name)).parts[:1] == ("..",):
-            message = f"{wanted_by} names {name}, which is outside the model's folder."
-            fault = error("model-path-escapes", message, "Do not run this model; get it from a source that you trust.")
-        elif not os.path.isfile(path):  # noqa: PTH113 - Path's raises on a name that is too long
-            fault = error("model-file-missing", f"{path} is missing, and {wanted_by} needs it.", _AGAIN)
-        elif _is_lfs_pointer(path):
-            message = f"{name} is a Git LFS pointer, not the file itself."
-            fault = error("model-lfs-pointer", message, "Run `git lfs pull` in the clone, or use `edgebuild pull`.")
-        else:
-            return path
-        self.survey.faults.append(fault)
-        return None
-
-
-def _is_lfs_pointer(path: Path) -> bool:
-    with path.open("rb") as file:
-        return file.read(len(_LFS_POINTER)) == _LFS_POINTER
 
 
 def _config_faults(config: Config, document: Document) -> Iterator[Finding]:

@@ -3,7 +3,6 @@
 from collections.abc import Collection, Iterator
 
 from edgebuild.findings import Finding, error, warning
-from edgebuild.model.config import Config
 from edgebuild.model.graph import BFLOAT16, Graph
 from edgebuild.model.needs import KernelUse
 from edgebuild.ort.left_out import LeftOut
@@ -11,15 +10,15 @@ from edgebuild.ort.left_out import LeftOut
 _FIX = "edgebuild build --new-ort --model MODEL  # or --ort-kernels all, for every model"
 
 
-def kernel_use(config: Config, graphs: Collection[Graph]) -> KernelUse:
+def kernel_use(graphs: Collection[Graph], *, head_size: int, vision: bool) -> KernelUse:
     operators, options, element_types = set(), set(), set()
     for graph in graphs:
         operators |= {use.kind for use in graph.uses if use.domain == "com.microsoft"}
         options |= graph.attention_options
         element_types |= {port.element_type for port in graph.inputs.values()}
     return KernelUse(
-        head_size=config.model.decoder.head_size,
-        vision=config.model.vision is not None,
+        head_size=head_size,
+        vision=vision,
         operators=frozenset(operators),
         bfloat16=BFLOAT16 in element_types,
         soft_cap="softcap" in options,

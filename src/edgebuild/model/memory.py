@@ -24,10 +24,11 @@ def memory_findings(
         return []
     useful = min(USEFUL_LENGTH, footprint.context_length)
     length = max_length or max(footprint.preallocated_length, useful)
+    terms = footprint.terms(length, target.memory_mb, on_cuda=bool(target.sm), genai=genai)
+    listed = ", ".join(f"{human_size(size)} for {name}" for name, size in terms.items() if size)
     sums = (
-        f"Its weights take {human_size(footprint.weight_bytes)}, and its KV cache "
-        f"{human_size(footprint.kv_bytes_per_token * length)} at max_length {length}; "
-        f"{target.name} has {human_size(target.memory_mb * _MIB)}."
+        f"At max_length {length} it counts {listed}. "
+        f"That is {human_size(sum(terms.values()))}, and {target.name} has {human_size(target.memory_mb * _MIB)}."
     )
     fix = "Use a smaller model, or a board with more memory."
     if cautious:

@@ -16,7 +16,7 @@ from edgebuild.system.files import write_atomically
 
 ORIGINAL = ".orig"
 FIX = "`edgebuild check --fix` repairs it, and keeps the original."
-_SHARING_OPERATORS = {"GroupQueryAttention", "SparseAttention", "PagedAttention"}
+SHARING_OPERATORS = {"GroupQueryAttention", "SparseAttention", "PagedAttention"}
 
 
 class Repair(NamedTuple):
@@ -47,7 +47,7 @@ def shared_buffer_fault(config: Config, graph: Graph) -> Finding | None:
     readers: set[str] = set()
     for name in kv_caches(config.model.decoder, graph):
         readers.update(graph.readers.get(name, ()))
-    if not config.search.past_present_share_buffer or not readers or readers & _SHARING_OPERATORS:
+    if not config.search.past_present_share_buffer or not readers or readers & SHARING_OPERATORS:
         return None
     message = (
         f"past_present_share_buffer is on, but {config.model.decoder.filename} has no GroupQueryAttention.\n"

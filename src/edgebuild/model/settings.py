@@ -1,6 +1,7 @@
 """genai refuses a config with a key that it does not know. Which releases know which is a table made from wheels."""
 
 import functools
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -47,6 +48,12 @@ def genai_versions(setting: str) -> str | None:
     enclosing = [name for name in SECTIONS if path.startswith(f"{name}.")]
     section = max(enclosing, key=len, default="")
     return _table().get(setting, _table().get(f"{section}.{ANY_KEY}: {kind}"))
+
+
+def genai_versions_of_key(key: str) -> str | None:
+    """As `genai_versions`, for a key or model type whose section is not known. None if that matters."""
+    found = {versions for setting, versions in _table().items() if re.search(rf"[. ]{re.escape(key)}(:|$)", setting)}
+    return found.pop() if len(found) == 1 else None
 
 
 def genai_complaints(python: process.Argument, configs: Sequence[Document]) -> list[str] | None:

@@ -20,6 +20,10 @@ from edgebuild.system.documents import did_you_mean
 _HUB_ID = re.compile(r"\w[\w.-]{0,95}/\w[\w.-]{0,95}", re.ASCII)
 
 
+def is_hub_id(model: str) -> bool:
+    return bool(_HUB_ID.fullmatch(model)) and ".." not in model
+
+
 def local_folder(model: str) -> Path | None:
     """The model's folder, if `model` is a path. Only a catalogue name wins over something else that exists here."""
     path = Path(os.path.expanduser(model)).absolute()  # noqa: PTH111 - Path's raises on an unknown user
@@ -31,7 +35,7 @@ def local_folder(model: str) -> Path | None:
     if os.path.isdir(folder):  # noqa: PTH112 - Path's raises on a long name
         raise _not_a_model(folder)
     if os.path.lexists(path):
-        fix = f"Give --model a folder that has a {CONFIG_NAME}. genai cannot run an ONNX file by itself."
+        fix = f"Give --model a folder that has a {CONFIG_NAME}. `edgebuild convert` makes one for an ONNX decoder."
         if os.path.lexists(path.parent / CONFIG_NAME):
             fix = f"Give --model its folder, {path.parent}."
         raise InputError("model-not-found", f"{model} is not a model's folder.", fix)
@@ -41,7 +45,7 @@ def local_folder(model: str) -> Path | None:
 def _not_a_model(folder: Path) -> EdgebuildError:
     inner = sorted(folder.glob(f"*/{CONFIG_NAME}")) + sorted(folder.glob(f"*/*/{CONFIG_NAME}"))
     if not inner:
-        return variants.not_for_genai(str(folder), [entry.name for entry in folder.iterdir()], source_flag="-i")
+        return variants.not_for_genai(str(folder), [entry.name for entry in folder.iterdir()])
     listing = "\n".join(str(config.parent) for config in inner[:10])
     return InputError(
         "model-variant", f"{folder} is not a model, but holds these:\n{listing}", "Give --model one of them."
@@ -67,7 +71,7 @@ class HubModel:
             variant = entry.variant(provider, genai)
             folder = variant.folder if wanted in (None, provider) else wanted
             return cls(variant.repository, folder, provider, entry)
-        if _HUB_ID.fullmatch(model) and ".." not in model:
+        if is_hub_id(model):
             return cls(model, wanted, provider)
         raise InputError(
             "model-not-found",
@@ -88,7 +92,7 @@ class HubModel:
         paths = [file.path for file in repository.files]
         available = variants.variants_in(paths)
         if not available:
-            raise variants.not_for_genai(self.repository, paths, source_flag="-m")
+            raise variants.not_for_genai(self.repository, paths)
         candidates = self._candidates(available)
         pulled = self._pulled(cache)
         if pulled and pulled.variant in candidates:

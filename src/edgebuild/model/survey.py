@@ -23,7 +23,7 @@ _FIXES = {
 
 
 class Caution(NamedTuple):
-    """A warning that holds only for some releases of genai."""
+    """A finding that depends on the release of genai or ONNX Runtime. Each list says how."""
 
     versions: str
     finding: Finding
@@ -33,7 +33,8 @@ class Caution(NamedTuple):
 class Survey:
     needs: list[Need] = field(default_factory=list)
     faults: list[Finding] = field(default_factory=list)
-    cautions: list[Caution] = field(default_factory=list)
+    cautions: list[Caution] = field(default_factory=list)  # each holds on the genai `versions`
+    link_faults: list[Caution] = field(default_factory=list)  # each holds on any other ONNX Runtime than `versions`
     demands: list[Demand] = field(default_factory=list)  # empty when the graphs were not read
     repairs: list[Repair] = field(default_factory=list)
     footprint: Footprint | None = None
@@ -52,12 +53,15 @@ class Survey:
         return [*self.faults, *self._on_ort(ort), *self._on_genai(genai), *self._on_settings(complaint)]
 
     def _on_ort(self, ort: Operators | str | None) -> Iterator[Finding]:
+        version = ort.version if isinstance(ort, Operators) else ort
+        if version:
+            yield from (link.finding for link in self.link_faults if not satisfies(version, link.versions))
         if isinstance(ort, Operators) and self.demands:
             yield from unmet_by(ort, self.demands)
             return
         yield from beyond_all_releases(self.demands)
-        if ort:
-            yield from self._unmet("onnxruntime", "ONNX Runtime", ort if isinstance(ort, str) else ort.version)
+        if version:
+            yield from self._unmet("onnxruntime", "ONNX Runtime", version)
 
     def _on_genai(self, genai: str | None) -> Iterator[Finding]:
         if genai:
@@ -93,6 +97,6 @@ class Survey:
 
 
 def _is_contradictory(specifier: str) -> bool:
-    """If any version meets it, then the lowest of all does, or one of its own bounds."""
-    candidates = ["0", *re.findall(r"[\d.]+", specifier)]
+    """If any version meets it, then the lowest or the highest of all does, or one of its own bounds."""
+    candidates = ["0", "9999", *re.findall(r"\d+(?:\.\d+)*", specifier)]
     return not any(satisfies(version, specifier) for version in candidates)

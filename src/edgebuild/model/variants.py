@@ -50,17 +50,10 @@ def unclear_choice(model: str, variants: Iterable[str], wanted: str | None) -> I
     return InputError("model-variant", "\n".join([headline, *variants]), fix)
 
 
-def not_for_genai(model: str, paths: Iterable[str], *, source_flag: str) -> RefusalError:
-    """`source_flag` is the model builder's: -m for a Hub id, -i for a folder."""
+def not_for_genai(model: str, paths: Iterable[str]) -> RefusalError:
     lack = f"no {CONFIG_NAME}, so genai cannot run it as it is."
     if not any(_OTHER_FRAMEWORKS.fullmatch(path) for path in paths):
         fix = "Name a model that was exported for onnxruntime-genai, such as phi-3-vision."
         return RefusalError("model-not-genai", f"{model} has {lack}", fix)
-    output = f"{PurePosixPath(model).name}-int4-cuda"
-    arguments = shlex.join([source_flag, model, "-p", "int4", "-e", "cuda", "-o", output])
-    return RefusalError(
-        "model-not-genai",
-        f"{model} has PyTorch weights, but {lack}",
-        "Convert it, on any machine with onnxruntime-genai, torch and transformers (`-e cpu` for a CPU):\n"
-        f"python -m onnxruntime_genai.models.builder {arguments}",
-    )
+    command = shlex.join(["edgebuild", "convert", "--model", model])
+    return RefusalError("model-not-genai", f"{model} has PyTorch weights, but {lack}", command)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from edgebuild.findings import Finding, error, warning
 from edgebuild.model.config import CONFIG_NAME, CORRECT, Config, Stage
-from edgebuild.model.graph import Graph, Port
+from edgebuild.model.graph import INTEGERS, Graph, Port, type_name
 from edgebuild.model.needs import Need
 
 _DEFAULT_NAMES = {
@@ -38,8 +38,11 @@ def mismatches(config: Config, graphs: Mapping[str, Graph]) -> Iterator[Finding 
     """
     if config.model.type != "phi3v" and (config.model.vision or config.model.type in ("gpt2", "whisper")):
         return
-    for stage_name, graph in graphs.items():
-        stage = config.stages[stage_name]
+    for stage_name, stage in config.stages.items():
+        graph = graphs.get(stage_name)
+        if not graph:
+            continue
+        yield from _wrong_types(stage, graph)
         wrong_names = list(_wrong_names(stage_name, stage, graph, config))
         yield from wrong_names or _unfed(stage, graph)
         if stage_name == "decoder" and not wrong_names:
@@ -86,6 +89,21 @@ def _missing_ports(
         else:
             continue
         yield error("model-names", f"The config's names do not fit the graph.\n{message}", CORRECT)
+
+
+def _wrong_types(stage: Stage, graph: Graph) -> Iterator[Finding]:
+    types = {}
+    for role in ("input_ids", "attention_mask", "position_ids"):
+        port = graph.inputs.get(_name(stage.inputs, role))
+        if port and port.element_type:
+            types[role] = port.element_type
+    rules = [f"genai feeds {role} as int32 or int64" for role, kind in types.items() if kind not in INTEGERS]
+    if not rules and len({types[role] for role in types.keys() - {"input_ids"}}) > 1:
+        rules = ["genai gives attention_mask and position_ids one type"]
+    for rule in rules:
+        found = ", ".join(f"{role} is {type_name(kind)}" for role, kind in types.items())
+        message = f"The inputs of {stage.filename} have the wrong types.\n{rule}, but {found}."
+        yield error("model-tensor-type", message, "Export the model again, with int64 for these inputs.")
 
 
 def _unfed(stage: Stage, graph: Graph) -> Iterator[Finding]:

@@ -9,6 +9,8 @@ from edgebuild.binary.wheel import Wheel, read_wheel
 from edgebuild.builder.record import Record, record_of
 from edgebuild.errors import InputError
 from edgebuild.findings import forced
+from edgebuild.model.needs import Need
+from edgebuild.model.plain_graph import read_plain_graph
 from edgebuild.options import ContentOptions, typed_flags
 from edgebuild.ort.locate import named_runtime
 from edgebuild.packages.planned import public_index
@@ -34,7 +36,7 @@ def request_for_shipping(target: Target, given: Sequence[Wheel], options: Conten
         plain_request(recipe, target),
         may_compile=False,
         cpu=options.cpu,
-        needs=needs_of_model(options.model, target, cache, force=options.force).versions,
+        needs=_model_needs(target, options, cache),
         ort_index=public_index(options.ort_index),
         must_run=True,
         force=options.force,
@@ -52,6 +54,12 @@ def request_for_shipping(target: Target, given: Sequence[Wheel], options: Conten
         for wheel in named or _built_dependencies(own, package, target, cache):
             wheels.append(_candidate(wheel, package, request, cache))
     return dataclasses.replace(request, wheels=(*wheels, *tabled_wheels(request.packages)), settled=tuple(settled))
+
+
+def _model_needs(target: Target, options: ContentOptions, cache: Cache) -> tuple[Need, ...]:
+    if options.model and (plain := read_plain_graph(options.model)):
+        return tuple(plain.survey.needs)
+    return needs_of_model(options.model, target, cache, force=options.force).versions
 
 
 def _of_package(package: Recipe, wheels: Sequence[Wheel]) -> list[Wheel]:

@@ -71,14 +71,15 @@ def find_interpreter(python: str | None = None) -> Interpreter:
     return interpreter
 
 
-def run_guest(python: process.Argument, script: str, *, timeout: float) -> process.Result:
+def run_guest(python: process.Argument, script: str, *arguments: process.Argument, timeout: float) -> process.Result:
     """Run a script that only looks: it writes no bytecode, and imports nothing from the current folder.
 
     `export PYTHONPATH=$PYTHONPATH:/more` leaves an empty entry, which Python takes for the current folder.
     """
     entries = os.environ.get("PYTHONPATH", "").split(os.pathsep)
     search_path = os.pathsep.join(entry for entry in entries if Path(entry).is_absolute())
-    return process.run([python, "-B", guest_script(script)], env={"PYTHONPATH": search_path or None}, timeout=timeout)
+    command = [python, "-B", guest_script(script), *arguments]
+    return process.run(command, env={"PYTHONPATH": search_path or None}, timeout=timeout)
 
 
 def _require_utf8(path: str) -> None:

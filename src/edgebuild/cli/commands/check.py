@@ -11,7 +11,7 @@ from edgebuild.system.files import human_size
 
 @dataclass(frozen=True, kw_only=True)
 class CheckFlags(TargetFlags):
-    model: str = flag("A folder, a catalogue name such as phi-3-vision, or a Hugging Face id.")
+    model: str = flag("A folder, a catalogue name such as phi-3-vision, a Hugging Face id, or an ONNX file.")
     ort: str | None = flag("An ONNX Runtime version, wheel, tarball or folder. Default: the installed one.", None)
     ref: str | None = flag("A genai release. Default: the installed one.", None)
     max_length: int | None = flag("The sequence length to judge memory for. Default: the config's.", None)
@@ -37,10 +37,9 @@ def check(flags: CheckFlags) -> Outcome:
 
 
 def _rows(report: "api.ModelReport", target: str) -> list[tuple[str, str]]:
-    rows = [
-        ("onnxruntime", _versions(needed=report.needs_onnxruntime, found=report.onnxruntime)),
-        ("genai", _versions(needed=report.needs_genai, found=report.genai)),
-    ]
+    rows = [("onnxruntime", _versions(needed=report.needs_onnxruntime, found=report.onnxruntime))]
+    if not (report.path and report.path.is_file()):  # a graph by itself is not for genai
+        rows.append(("genai", _versions(needed=report.needs_genai, found=report.genai)))
     if report.weight_bytes and report.kv_bytes_per_token:
         cache = f"{human_size(report.kv_bytes_per_token * 1024)} of KV cache for each 1,024 tokens"
         rows.append(("memory", f"{human_size(report.weight_bytes)} of weights, and {cache}"))

@@ -48,7 +48,8 @@ def with_kept(new: Manifest, environment: Path, before: Manifest) -> Manifest:
     if before["model"] and not model_files(new):
         merged.update(model=before["model"], model_needs=before.get("model_needs", []))
         merged["files"] += model_files(before)
-        merged["trials"] = _with_trial_of_model(new["trials"], environment, before)
+        if any(file["path"] == f"{_MODEL}/genai_config.json" for file in merged["files"]):  # and not a plain graph
+            merged["trials"] = _with_trial_of_model(new["trials"], environment, before)
     return merged
 
 
