@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -49,9 +51,9 @@ def quote(findings):
 @pytest.mark.parametrize("signature", SIGNATURES, ids=lambda signature: signature.code)
 def test_every_sample_is_found_among_noise_and_every_pattern_has_one(signature):
     for sample in signature.samples:
-        findings = diagnose_text(f"{HEALTHY}{sample}\n{NOISE}")
+        findings = diagnose_text(f"{signature.sample_before}\n{HEALTHY}{sample}\n{NOISE}")
         assert summary(findings) == [("error", signature.code)], sample
-        assert quote(findings) == f"line {AFTER_HEALTHY}: {sample.strip()}"
+        assert quote(findings) == f"line {AFTER_HEALTHY + 1}: {sample.strip()}"
         assert findings[0].fix
     samples = "\n".join(signature.samples).encode()
     assert [text for text in signature.patterns if not list(Pattern(text).find(samples))] == []
@@ -95,6 +97,70 @@ def test_each_code_has_one_signature():
 )
 def test_the_fragment_that_people_paste_is_enough(fragment, code):
     assert summary(diagnose_text(fragment)) == [("error", code)]
+
+
+REPORTED = {
+    "cross-glibc": "cross-libraries",
+    "cub-sum-cuda13": "cuda-too-new",
+    "data-file-link": "model-data-link",
+    "empty-processor": "cross-processor",
+    "float16-header": "ort-header-missing",
+    "mixed-float-types": "model-tensor-type",
+    "old-assembler": "assembler-too-old",
+    "provider-dml": "model-provider",
+    "setinputs-main": "genai-main-bug",
+    "template-replace": "model-chat-template",
+    "tokenizer-class": "model-tokenizer-class",
+    "tokenizer-regex": "model-tokenizer-pattern",
+}
+
+
+@pytest.mark.parametrize("name", REPORTED)
+def test_a_reported_failure_gets_its_cause(name):
+    assert summary(diagnose_log(Path(__file__).parents[1] / f"data/logs/{name}.txt")) == [("error", REPORTED[name])]
+
+
+@pytest.mark.parametrize(
+    ("before", "between", "code"), [("9.4.0", 0, "gcc"), ("11.4.0", 0, "assembler"), ("12.1.0", 20_000, "assembler")]
+)
+def test_the_compiler_in_the_log_decides_what_lacks_bf16(before, between, code):
+    log = f"-- The C compiler identification is GNU {before}\n" + "-- Looking for more\n" * between
+    assert summary(diagnose_text(f"{log}  The compiler doesn't support BFLOAT16!!!\n")) == [
+        ("error", f"{code}-too-old")
+    ]
+
+
+@pytest.mark.parametrize(
+    ("line", "fact"),
+    [
+        ("Node (/layers.0/attn/GroupQueryAttention) has input size 9 not in range [min=7, max=7].", "from 1.17."),
+        ("Unrecognized attribute: softcap for operator GroupQueryAttention", "from 1.20."),
+        ("Unsupported model IR version: 10, max supported IR version: 9", "from 1.18."),
+        ('JSON Error: search: Unknown value "chunk_size" at line 3 index 9', "genai >=0.11.0 takes chunk_size."),
+        ("Unsupported model_type in config.json: qwen3", "genai >=0.8.1 takes qwen3."),
+        ("Unsupported tokenizer class: TokenizersBackend", "knows from 0.14."),
+        ("nvcc fatal   : Unsupported gpu architecture 'compute_110'", "SM 110 needs CUDA >=13.0."),
+        ("libcudnn.so.8: cannot open shared object file", "JetPack 4.6 to 6.0 have cuDNN 8."),
+        ("libc.so.6: version `GLIBC_2.34' not found", "JetPack 6.0 to 7.2 have glibc 2.34 or newer."),
+    ],
+)
+def test_what_plan_and_check_know_is_added(line, fact):
+    [finding] = diagnose_text(line)
+    assert finding.message.partition("\n")[0].endswith(fact)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "a.cu(7): error #20: identifier is undefined",
+        "ld: a.o: undefined reference to `memcpy@GLIBC_2.14'",
+        "Error: [json.exception] Invalid regex: (unclosed",
+        "requests.Error: Timeout was reached in the test of the camera",
+        "CMake Error: Python::NumPy is deprecated here",
+    ],
+)
+def test_a_line_that_only_resembles_a_cause_gets_none(line):
+    assert summary(diagnose_text(line)) in ([], [("error", "unknown-error")])
 
 
 @pytest.mark.parametrize("log", ["", "\n", HEALTHY, "Error 1370\nunKilled\nKilled time reading the manual\n"])

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from edgebuild.errors import InputError
 from edgebuild.plan.health import check_health
 from edgebuild.targets import capacity
+from edgebuild.targets.faults import known_faults
 from edgebuild.targets.file import load_target, save_target
 from edgebuild.targets.named import named_target
 from edgebuild.targets.probe_root import probe_root
@@ -111,6 +112,19 @@ def test_each_lack_has_its_command():
 def test_an_l4t_release_that_the_table_lacks_still_gets_its_toolkit():
     unlisted = replace(named_target("orin-jp6.2"), l4t="36.5.2", jetpack=None, toolkits=())
     assert check_health(unlisted, shipped_data()["recipe"])[0].fix == "sudo apt-get install -y cuda-toolkit-12-6"
+
+
+def test_a_board_that_names_only_its_socs_series(tmp_path):
+    release = "# R36 (release), REVISION: 5.2, GCID: 1, BOARD: generic"
+    names = "nvidia,p3737-0000+p3701-0000\0nvidia,tegra23x\0"
+    write_files(tmp_path, {"etc/nv_tegra_release": release, "proc/device-tree/compatible": names})
+    target = probe_root(tmp_path)
+    assert (target.sm, target.jetpack, known_faults(target)) == (87, "6.2.3", [])
+
+
+def test_an_unlisted_revision_says_whose_facts_it_takes():
+    [note] = known_faults(Target(name="new", l4t="36.9.1"))
+    assert (note.code, "CUDA 12.6" in note.message) == ("l4t-unlisted", True)
 
 
 def test_a_roots_only_user_has_their_packages_read(tmp_path):

@@ -96,6 +96,7 @@ class _Evidence:
         self._compiler_error: _Line | None = None
         self._other_error: _Line | None = None
         self._failure: _Line | None = None
+        self._preludes: dict[tuple[str, ...], _Line | None] = {}
 
     def gather(self, block: _Block, start: int = 0) -> None:
         if self._cause:
@@ -103,11 +104,20 @@ class _Evidence:
         known = load_signatures()
         for signature in known.signature:
             line = block.first(signature.patterns, start)
+            if not self._has_prelude(signature, line, block, start):
+                continue
             if line and (not self._cause or line.number < self._cause.line.number):
                 self._cause = _Cause(line, signature)
         self._compiler_error = self._compiler_error or block.first(known.compiler_errors, start)
         self._other_error = self._other_error or block.first([*known.other_errors, *block.exceptions()], start)
         self._failure = self._failure or block.first(known.failures, start)
+
+    def _has_prelude(self, signature: Signature, line: _Line | None, block: _Block, start: int) -> bool:
+        if not signature.after:
+            return True
+        prelude = self._preludes.get(signature.after) or block.first(signature.after, start)
+        self._preludes[signature.after] = prelude
+        return prelude is not None and line is not None and prelude.number <= line.number
 
     def findings(self) -> list[Finding]:
         if not self._cause:
@@ -137,7 +147,10 @@ def _diagnose(blocks: Iterable[bytes]) -> list[Finding]:
 
 
 def _explained(line: _Line, signature: Signature, severity: Severity) -> Finding:
-    return Finding(signature.code, severity, f"{signature.cause}\n{line}", signature.fix)
+    from edgebuild.diagnose.facts import known_about  # its tables are slow to import, and most runs do not fail
+
+    cause = f"{signature.cause} {known_about(line.text)}".rstrip()
+    return Finding(signature.code, severity, f"{cause}\n{line}", signature.fix)
 
 
 def _unknown(line: _Line) -> Finding:

@@ -9,13 +9,18 @@ from edgebuild.system import documents
 
 
 class Signature(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    """One cause. `patterns` are the ways it shows in a log; `samples` are lines that tests hold them to."""
+    """One cause. `patterns` are the ways it shows in a log; `samples` are lines that tests hold them to.
+
+    With `after`, it counts only once one of those patterns has been seen, as in the line `sample_before`.
+    """
 
     code: str
     cause: str
     fix: str
     patterns: tuple[str, ...]
     samples: tuple[str, ...]
+    after: tuple[str, ...] = ()
+    sample_before: str = ""
 
 
 class Signatures(msgspec.Struct, frozen=True, forbid_unknown_fields=True):

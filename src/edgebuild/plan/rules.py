@@ -14,13 +14,10 @@ from edgebuild.plan.request import Request
 from edgebuild.plan.source_rules import check_source_build
 from edgebuild.system.process import command_line
 from edgebuild.system.versions import major, satisfies
-from edgebuild.targets import jetson, remedies
+from edgebuild.targets import cuda, jetson, remedies
 from edgebuild.targets.distributions import GENAI_DISTRIBUTIONS, ORT_DISTRIBUTIONS
 from edgebuild.targets.target import Target, Toolkit
 
-# The first CUDA with code for each SM from the key up.
-_FIRST_CUDA = {80: "11.0", 86: "11.1", 87: "11.4", 89: "11.8", 100: "12.8", 110: "13.0", 120: "12.8", 121: "12.9"}
-_OLDEST_SM_OF_CUDA_13 = 75
 _FIRST_L4T_OF_JETPACK_5 = 34
 _DISTRIBUTIONS_OF_NEED = {"genai": GENAI_DISTRIBUTIONS, "onnxruntime": ORT_DISTRIBUTIONS}
 
@@ -132,7 +129,7 @@ def unmet_needs(request: Request, candidate: Candidate) -> list[Need]:
 def _check_toolkit(request: Request, toolkit: Toolkit) -> Iterator[Finding]:
     target = request.target
     for sm in request.wanted_sms:
-        if not satisfies(toolkit.version, _cudas_for(sm)):
+        if not satisfies(toolkit.version, cuda.versions_with_code_for(sm)):
             yield error("cuda-lacks-sm", f"CUDA {toolkit.version} has no code for SM {sm}.", "Use another toolkit.")
     majors = {major(own.version) for own in target.toolkits}
     if request.builder is not target and majors and major(toolkit.version) not in majors:
@@ -141,13 +138,6 @@ def _check_toolkit(request: Request, toolkit: Toolkit) -> Iterator[Finding]:
             f"{target.name} has CUDA {target.cuda}, and cannot load code from CUDA {toolkit.version}.",
             "Give --cuda-home a toolkit of the target's major version.",
         )
-
-
-def _cudas_for(sm: int) -> str:
-    if sm < _OLDEST_SM_OF_CUDA_13:
-        return "<13"
-    nearest = max((known for known in _FIRST_CUDA if known <= sm), default=None)
-    return f">={_FIRST_CUDA[nearest]}" if nearest else ""
 
 
 def _check_cuda_libraries(target: Target, toolkit: Toolkit | None) -> Iterator[Finding]:

@@ -16,6 +16,17 @@ from edgebuild.targets.root import Root, first_group
 from edgebuild.targets.target import SYSTEM_CUDNN_HOME, Target, Toolkit
 
 _HERE = Root(Path("/"))
+# The first CUDA with code for each SM from the key up.
+_FIRST_CUDA = {80: "11.0", 86: "11.1", 87: "11.4", 89: "11.8", 100: "12.8", 110: "13.0", 120: "12.8", 121: "12.9"}
+_OLDEST_SM_OF_CUDA_13 = 75
+
+
+def versions_with_code_for(sm: int) -> str:
+    """A specifier."""
+    if sm < _OLDEST_SM_OF_CUDA_13:
+        return "<13"
+    nearest = max((known for known in _FIRST_CUDA if known <= sm), default=None)
+    return f">={_FIRST_CUDA[nearest]}" if nearest else ""
 
 
 def toolkits_in(root: Root, preferred: Iterable[str] = ()) -> tuple[Toolkit, ...]:

@@ -1,11 +1,18 @@
 """States of a machine in which a correct build is known to fail when it runs a model."""
 
-from edgebuild.findings import Finding, warning
+from edgebuild.findings import Finding, note, warning
+from edgebuild.targets import jetson
 from edgebuild.targets.target import Target
 
 
 def known_faults(target: Target) -> list[Finding]:
     faults = []
+    if target.l4t and not jetson.jetpack_of(target.l4t) and (series := jetson.series_for(target)):
+        message = (
+            f"edgebuild does not know L4T {target.l4t}.\nWhat it cannot see on the device, it takes from JetPack "
+            f"{list(series.releases)[-1]}: Ubuntu {series.ubuntu}, CUDA {series.cuda} and cuDNN {series.cudnn}."
+        )
+        faults.append(note("l4t-unlisted", message))
     if target.l4t == "36.4.7":
         faults.append(
             warning(

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import re
 from pathlib import Path
 
 import msgspec
@@ -42,6 +43,7 @@ class Series(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 class Tables(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     format: int
     newest_gcc: dict[str, int]
+    soc_aliases: dict[str, str]
     boards: tuple[Board, ...]
     series: tuple[Series, ...]
 
@@ -49,6 +51,13 @@ class Tables(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 @functools.cache
 def tables() -> Tables:
     return documents.load(Path(__file__).with_name("jetson.toml"), Tables, "Jetson table")
+
+
+def soc_named_in(compatible: str) -> str | None:
+    """From the device tree's list of names, which runs from the most exact to the most general."""
+    for name in re.findall(r"nvidia,(tegra\d+x?)(?:\0|$)", compatible):
+        return tables().soc_aliases.get(name, str(name))
+    return None
 
 
 def family_of(soc: str | None) -> Board | None:

@@ -26,7 +26,7 @@ def probe_root(folder: Path) -> Target:
     packages, dpkg_arch = _dpkg(root)
     l4t = _l4t(root, packages)
     jetpack = _jetpack(l4t, packages)
-    soc = first_group(r"nvidia,(tegra\d+)(?:\0|$)", _device_tree(root, "compatible"))
+    soc = jetson.soc_named_in(_device_tree(root, "compatible"))
     family = jetson.family_of(soc)
     arch = dpkg_arch or _arch_from_folders(root)
     if l4t and not arch:
