@@ -31,6 +31,7 @@ from edgebuild.options import (
     DEFAULT_VENV,
     BuildOptions,
     BundleOptions,
+    ConvertOptions,
     CrossOptions,
     DeployOptions,
     PublishOptions,
@@ -55,6 +56,7 @@ if TYPE_CHECKING:
     from edgebuild.workflow.bundle import BundleResult
     from edgebuild.workflow.check import CheckResult
     from edgebuild.workflow.clean import Area
+    from edgebuild.workflow.convert import ConvertResult
     from edgebuild.workflow.doctor import DoctorResult
     from edgebuild.workflow.install import InstallResult
     from edgebuild.workflow.publish import Publication
@@ -70,6 +72,7 @@ else:
         "BundleResult": "edgebuild.workflow.bundle:BundleResult",
         "CheckResult": "edgebuild.workflow.check:CheckResult",
         "Conversation": "edgebuild.inference.conversation:Conversation",
+        "ConvertResult": "edgebuild.workflow.convert:ConvertResult",
         "DoctorResult": "edgebuild.workflow.doctor:DoctorResult",
         "HostReport": "edgebuild.device.hosts:HostReport",
         "HostStatus": "edgebuild.workflow.status:HostStatus",
@@ -104,6 +107,8 @@ __all__ = [
     "CheckResult",
     "CompileError",
     "Conversation",
+    "ConvertOptions",
+    "ConvertResult",
     "CrossOptions",
     "DeployOptions",
     "DoctorResult",
@@ -137,6 +142,7 @@ __all__ = [
     "chat",
     "check",
     "clean",
+    "convert",
     "cross",
     "demo",
     "deploy",
@@ -146,6 +152,7 @@ __all__ = [
     "has_errors",
     "install",
     "listening",
+    "model_names",
     "plan",
     "preview_setup",
     "publish",
@@ -157,6 +164,7 @@ __all__ = [
     "smoke",
     "stage",
     "status",
+    "target_names",
 ]
 
 _Listener = TypeVar("_Listener", bound=Listener)
@@ -341,6 +349,14 @@ def pull(
             variant=variant,
             output=values.optional_path(output),
         )
+
+
+def convert(options: ConvertOptions, *, cache: Cache | None = None) -> ConvertResult:
+    """Make a genai model from Hugging Face weights or an ONNX decoder, check it for a target, and let it answer."""
+    from edgebuild.workflow.convert import convert
+
+    with _using(cache) as cache:
+        return convert(options, cache)
 
 
 def smoke(
@@ -542,6 +558,20 @@ def clean(*, show: bool = False, models: bool = False, cache: Cache | None = Non
 
     with errors.file_errors_as(InputError):
         return clean(_absolute(cache), free=not show, models=models)
+
+
+def target_names() -> list[str]:
+    """The named targets, such as orin-jp6.2."""
+    from edgebuild.targets.named import named_targets
+
+    return sorted(named_targets())
+
+
+def model_names() -> list[str]:
+    """The models of the catalogue, such as phi-3-vision."""
+    from edgebuild.model.catalogue import catalogue
+
+    return sorted(catalogue())
 
 
 @contextlib.contextmanager

@@ -304,3 +304,17 @@ def typed_flags(options: object, kind: type[Any], *, without: tuple[str, ...] = 
         else:
             typed.append((name, redact(str(value))))
     return tuple(typed)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ConvertOptions(Options):
+    model: str = flag("A folder of Hugging Face weights, a Hugging Face id, or an ONNX decoder.", configurable=False)
+    output: Path | None = flag("A new folder for the result. Default: named after the model.", None, configurable=False)
+    tokenizer: Path | None = flag("The folder with an ONNX decoder's tokenizer. Default: beside the graph.", None)
+    target: str | None = flag(TARGET_HELP, None)
+    python: str | None = flag("The Python whose genai the model is for. Default: as for `run`.", None)
+    ref: str | None = flag("The genai release that must load it. Default: the target's, or the planned one.", None)
+    ort: str | None = flag("The ONNX Runtime that must load it. Default: the target's, or the planned one.", None)
+    cpu: bool = flag("Convert for the CPU, even if the target has a GPU.", False)
+    trust_remote_code: bool = flag("Let the builder run the model repository's own code.", False, configurable=False)
+    force: bool = flag(_FORCE, False)

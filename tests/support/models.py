@@ -2,8 +2,6 @@
 
 import functools
 import json
-import shutil
-import sys
 from pathlib import Path
 
 import onnx
@@ -11,16 +9,22 @@ import pytest
 from huggingface_hub import snapshot_download
 
 from edgebuild import events
+from edgebuild.conversion.builders import table
+from edgebuild.conversion.checkpoint import find_checkpoint
+from edgebuild.conversion.environment import builder_interpreter
+from edgebuild.conversion.weights import run_builder
 from edgebuild.errors import EdgebuildError
 from edgebuild.model.exports import export_for
 from edgebuild.model.tiny.files import write_self_test_model
+from edgebuild.system.cache import Cache
 from edgebuild.targets.interpreter import find_interpreter
-from tests.support.parts import call, kept, make_venv, shared_venv
+from tests.support.parts import STORE, kept, shared_venv
 
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 OLDEST, MIDDLE, NEWEST = "0.4.0", "0.9.2", "0.18.0"
 _COMPANIONS = {OLDEST: ("onnxruntime==1.19.2", "numpy<2"), MIDDLE: ("onnxruntime==1.22.0",), NEWEST: ()}
 GENAI_RELEASES = tuple(_COMPANIONS)
+CONVERTER_CACHE = STORE / "converters"  # an edgebuild cache that tests share, so that PyTorch is installed once
 BARE_GENAI = Path(__file__).with_name("bare_genai.py")
 
 
@@ -57,19 +61,22 @@ def old_ort_python():
     return shared_venv("onnxruntime==1.16.3", "numpy<2")
 
 
+def smollm2_weights():
+    def make(folder):
+        snapshot_download(SMOLLM2, local_dir=folder, allow_patterns=["*.json", "*.safetensors"])
+
+    return kept("smollm2-weights", make)
+
+
 def smollm2():
-    """An int4 SmolLM2 from the oldest genai's model builder, whose graph runs on every release. Read-only."""
+    """An int4 SmolLM2 as the oldest genai's model builder leaves it, whose graph runs on every release. Read-only."""
 
     def make(folder):
-        builder = folder / "builder"
-        requirements = (f"onnxruntime-genai=={OLDEST}", *_COMPANIONS[OLDEST], "onnx==1.17.0", "transformers==4.46.3")
-        python = make_venv(builder, *requirements)
-        call(sys.executable, "-m", "pip", "--python", python, "install", "--quiet", "--no-compile", "torch==2.13.0")
-        # Given a Hub id, this builder insists on a token.
-        snapshot_download(SMOLLM2, local_dir=builder / "source", allow_patterns=["*.json", "*.safetensors"])
-        options = ["-i", builder / "source", "-p", "int4", "-e", "cpu", "-o", folder / "model", "-c", builder / "tmp"]
-        call(python, "-m", "onnxruntime_genai.models.builder", *options)
-        shutil.rmtree(builder)
+        cache = Cache(CONVERTER_CACHE)
+        [builder] = [builder for builder in table().builders if builder.genai == OLDEST]
+        checkpoint = find_checkpoint(str(smollm2_weights()), cache, with_code=False)
+        interpreter = builder_interpreter(builder, cache)
+        run_builder(checkpoint, builder, interpreter, folder / "model", cache, provider="cpu", with_code=False)
 
     return kept("smollm2-int4", make) / "model"
 

@@ -63,7 +63,11 @@ def test_clean_frees_a_cache_of_the_first_release_and_none_of_the_users_files(fi
     # The first release's seal does not cover a dist/, so nothing shows that this source is unchanged.
     [unsealed] = [name.partition("/")[2][:40] for name in left if name.endswith("/dist/b.h")]
     assert {name: text for name, text in left.items() if unsealed not in name} == USERS_FILES
-    assert {area.name for area in areas if area.bytes and area.freed} == set(AREAS) - {"scratch", "timings"}
+    assert {area.name for area in areas if area.bytes and area.freed} == set(AREAS) - {
+        "scratch",
+        "timings",
+        "converters",
+    }
     assert all(area.other_bytes for area in areas)
 
 

@@ -36,6 +36,7 @@ AREAS = {
     "headers": "ONNX Runtime headers",
     "wheels": "downloaded wheels",
     "models": "downloaded models",
+    "converters": "what `convert` installed",
     "self-test": "the self-test model",
     "logs": "build logs",
     "timings": "what each file took to compile",

@@ -1,0 +1,1 @@
+"""Making a genai model from Hugging Face weights, or from a user's own ONNX decoder."""

@@ -1,0 +1,117 @@
+"""From a checkpoint to an int4 model, by genai's own model builder."""
+
+import re
+import signal
+from pathlib import Path
+
+from edgebuild import events
+from edgebuild.audit.cached import require
+from edgebuild.conversion.builders import Builder, architectures_in, table
+from edgebuild.conversion.checkpoint import Checkpoint
+from edgebuild.conversion.environment import bytes_to_install
+from edgebuild.diagnose.log import known_causes
+from edgebuild.errors import CompileError, RefusalError
+from edgebuild.findings import Finding, error, warning
+from edgebuild.model.exports import Provider
+from edgebuild.packages.wheelhouse import Wheelhouse
+from edgebuild.system import process
+from edgebuild.system.cache import Cache, fingerprint
+from edgebuild.system.documents import did_you_mean
+from edgebuild.system.files import free_bytes, human_size
+from edgebuild.system.versions import satisfies
+from edgebuild.targets.interpreter import Interpreter
+from edgebuild.targets.target import Target
+
+_MIB = 2**20
+_PYTORCH_BYTES = 1024 * _MIB
+_COPIES_IN_MEMORY = 2  # of the weights in float32
+_OUTPUT_SHARE = 1 / 3  # of the same; embeddings are not quantised
+
+
+def require_known_architecture(checkpoint: Checkpoint, builder: Builder, machine: Target, cache: Cache) -> None:
+    wheelhouse = Wheelhouse.of(machine, cache)
+    known = architectures_in(wheelhouse.obtain(builder.package))
+    if checkpoint.architecture in known:
+        return
+    fix = "Export it to ONNX with a KV cache, as Optimum does, and give that file to `edgebuild convert`."
+    newest = table().builders[0]
+    if builder is not newest:
+        fix = f"The builder of genai {newest.genai} knows more, but its output needs that genai on the device.\n{fix}"
+    raise RefusalError(
+        "convert-architecture",
+        f"The model builder of genai {builder.genai} does not know {checkpoint.architecture}. "
+        f"{did_you_mean(checkpoint.architecture, known)}\nIt knows {', '.join(sorted(known))}.",
+        fix,
+    )
+
+
+def require_room(
+    checkpoint: Checkpoint, builder: Builder, output: Path, machine: Target, cache: Cache, *, force: bool
+) -> None:
+    in_cache = bytes_to_install(builder, cache) + checkpoint.bytes_to_download + checkpoint.float32_bytes
+    in_output = int(checkpoint.float32_bytes * _OUTPUT_SHARE)
+    findings = _memory_findings(checkpoint, machine)
+    for folder, needed in ((cache.root, in_cache + in_output), (output, in_output)):
+        if needed > free_bytes(folder):
+            message = (
+                f"Converting needs {human_size(needed)} at {folder}, where {human_size(free_bytes(folder))} is free."
+            )
+            fix = "Free some space (`edgebuild clean`), or use another disk with EDGEBUILD_CACHE and --output."
+            findings.append(error("disk-full", message, fix))
+    require(findings, force=force)
+
+
+def _memory_findings(checkpoint: Checkpoint, machine: Target) -> list[Finding]:
+    if machine.free_memory_mb is None:
+        return []
+    room = (machine.free_memory_mb + (machine.swap_mb or 0)) * _MIB
+    least = _PYTORCH_BYTES + checkpoint.weight_bytes
+    likely = _PYTORCH_BYTES + _COPIES_IN_MEMORY * checkpoint.float32_bytes
+    sums = f"It takes {human_size(least)} to {human_size(likely)}, and {human_size(room)} of memory and swap is free."
+    fix = "Convert on a larger machine, and name the device there with --target; or add swap."
+    if least > room:
+        return [error("convert-memory", f"The builder loads the whole model, which does not fit here.\n{sums}", fix)]
+    if likely > room:
+        return [warning("convert-memory", f"The builder may run out of memory.\n{sums}", fix)]
+    return []
+
+
+def run_builder(
+    checkpoint: Checkpoint,
+    builder: Builder,
+    interpreter: Interpreter,
+    output: Path,
+    cache: Cache,
+    *,
+    provider: Provider,
+    with_code: bool,
+) -> None:
+    log = cache.entry("logs", f"convert-{fingerprint([checkpoint.folder, builder.genai, provider])}.log")
+    log.unlink(missing_ok=True)
+
+    def follow(line: str) -> None:
+        events.log(line)
+        if layer := re.search(r"Reading (?:decoder )?layer (\d+)", line):
+            events.progress(int(layer[1]), max(checkpoint.layers, int(layer[1])) + 1)
+
+    with cache.scratch() as scratch, events.step(f"Converting {checkpoint.name} with genai {builder.genai}"):
+        checkpoint.stage(scratch / "source", with_code=with_code)
+        command: list[process.Argument] = [interpreter.executable, "-I", "-u", "-m", "onnxruntime_genai.models.builder"]
+        command += ["-i", scratch / "source", "-o", output, "-c", scratch / "work", "-p", "int4", "-e", provider]
+        if satisfies(builder.genai, ">=0.11"):
+            command += ["--extra_options", f"hf_remote={str(with_code).lower()}", "hf_token=false"]
+        variables = {"HF_HOME": str(scratch), "HF_HUB_OFFLINE": "1", "CUDA_VISIBLE_DEVICES": "", "TMPDIR": str(scratch)}
+        result = process.run(command, cwd=scratch, env=variables, log=log, on_line=follow)
+        if not result.ok:
+            raise _failure(checkpoint, result, log, with_code=with_code)
+
+
+def _failure(checkpoint: Checkpoint, result: process.Result, log: Path, *, with_code: bool) -> CompileError:
+    if result.returncode == -signal.SIGKILL:
+        message = "The model builder was killed, as the kernel does when memory runs out."
+        return CompileError("convert-memory", message, "Convert on a larger machine, or add swap.")
+    fix = f"Its whole output is in {log}."
+    if "auto_map" in checkpoint.settings and not with_code:
+        fix += "\nThe repository has code of its own, which was not run. If you trust it, add --trust-remote-code."
+    failure = error("convert-failed", f"genai's model builder failed on {checkpoint.name}.\n{result.complaint}", fix)
+    return CompileError.of([failure, *known_causes(result.stdout)])

@@ -1,0 +1,129 @@
+"""`convert`: make a genai model from Hugging Face weights or an ONNX decoder, check it, and let it answer."""
+
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+from edgebuild import events
+from edgebuild.audit.cached import require
+from edgebuild.conversion import weights
+from edgebuild.conversion.builders import choose_builder
+from edgebuild.conversion.checkpoint import find_checkpoint
+from edgebuild.conversion.environment import builder_interpreter
+from edgebuild.conversion.own_graph import write_own_model
+from edgebuild.conversion.stack import intended_runtime
+from edgebuild.errors import InputError, SmokeError
+from edgebuild.findings import forced, warning
+from edgebuild.inference.environment import choose_interpreter
+from edgebuild.inference.protocol import Answer
+from edgebuild.inference.trials import model_trial
+from edgebuild.inference.worker import Worker
+from edgebuild.model.compatibility import ModelReport, RuntimeVersions
+from edgebuild.model.exports import Provider
+from edgebuild.model.inspection import inspect_folder
+from edgebuild.model.memory import memory_findings
+from edgebuild.model.plain_graph import read_plain_graph
+from edgebuild.model.repairs import make_repairs
+from edgebuild.model.survey import Survey
+from edgebuild.options import ConvertOptions
+from edgebuild.system.cache import Cache
+from edgebuild.system.files import replacing
+from edgebuild.targets.file import load_target
+from edgebuild.targets.interpreter import Interpreter, find_interpreter
+from edgebuild.targets.probe import probe
+from edgebuild.targets.target import Target
+
+
+@dataclass(frozen=True)
+class ConvertResult:
+    model: ModelReport
+    target: Target
+    builder: str | None  # the release of genai whose builder ran; None for an ONNX decoder
+    answer: Answer | None  # None if there is no genai here to try it on
+
+
+def convert(options: ConvertOptions, cache: Cache) -> ConvertResult:
+    installed = _interpreter_with_genai(options.python)
+    target = load_target(options.target) if options.target else probe(installed or find_interpreter(None), cache)
+    events.publish("target", target)
+    runtime = intended_runtime(target, cache, ort=options.ort, ref=options.ref)
+    provider: Provider = "cuda" if target.has_gpu and not options.cpu else "cpu"
+    plain = read_plain_graph(options.model)
+    if options.tokenizer and not plain:
+        raise InputError("flag-invalid", "--tokenizer goes only with an ONNX file.", "Leave it out.")
+    name = f"{plain.path.stem}-genai" if plain else f"{Path(options.model).absolute().name}-int4-{provider}"
+    output = (options.output or Path(name)).absolute()
+    _require_unused(output)
+
+    with replacing(output) as draft:
+        if plain:
+            write_own_model(plain, options.tokenizer, draft, provider)
+            builder, interpreter = None, installed
+        else:
+            builder, interpreter = _convert_weights(options, runtime, provider, draft, cache)
+    # From here on the model stays, whatever is found: it may have taken an hour, and may need only an edit.
+    survey = _repaired(output, runtime, cache)
+    report = ModelReport.of(output, survey, runtime, target)
+    events.publish("model", report)
+    findings = runtime.judge(survey, cache)
+    if survey.footprint:
+        findings += forced(memory_findings(survey.footprint, target, genai=runtime.genai))
+    require(findings, force=options.force)
+    return ConvertResult(report, target, builder, _try(output, interpreter, provider))
+
+
+def _interpreter_with_genai(python: str | None) -> Interpreter | None:
+    try:
+        return choose_interpreter(python, venv=None)
+    except SmokeError:
+        return None
+
+
+def _require_unused(output: Path) -> None:
+    if output.exists() and (not output.is_dir() or any(output.iterdir())):
+        raise InputError("output-in-use", f"{output} is there already.", "Give --output a new or empty folder.")
+
+
+def _convert_weights(
+    options: ConvertOptions, runtime: RuntimeVersions, provider: Provider, output: Path, cache: Cache
+) -> tuple[str, Interpreter]:
+    """All that can refuse comes before the first large download."""
+    with_code = options.trust_remote_code
+    checkpoint = find_checkpoint(options.model, cache, with_code=with_code)
+    checkpoint.require_text_model()
+    machine = probe(find_interpreter(sys.executable), cache)
+    builder = choose_builder(runtime, machine)
+    weights.require_known_architecture(checkpoint, builder, machine, cache)
+    weights.require_room(checkpoint, builder, output, machine, cache, force=options.force)
+    checkpoint.download(cache)
+    interpreter = builder_interpreter(builder, cache)
+    weights.run_builder(checkpoint, builder, interpreter, output, cache, provider=provider, with_code=with_code)
+    return builder.genai, interpreter
+
+
+def _repaired(folder: Path, runtime: RuntimeVersions, cache: Cache) -> Survey:
+    survey = inspect_folder(folder)
+    if not survey.repairs or not runtime.judge(survey, cache):
+        return survey
+    events.report(*make_repairs(folder, survey.repairs))
+    return inspect_folder(folder)
+
+
+def _try(folder: Path, interpreter: Interpreter | None, provider: Provider) -> Answer | None:
+    """On the CPU. The answer is only shown, since a model of the user's own need not know the question."""
+    untried = "The model has not answered yet"
+    fix = "Ask it something with `edgebuild run`, where genai is installed."
+    if interpreter is None:
+        events.report(warning("convert-untried", f"{untried}, as there is no genai here.", fix))
+        return None
+    try:
+        with events.step("Asking it a question on the CPU"):
+            [answer] = Worker.of(interpreter).ask(model_trial(folder, "cpu").job)
+    except SmokeError as failure:
+        if provider == "cpu":
+            raise
+        message = f"{untried}. It is for CUDA, and failed on the CPU.\n{failure.findings[0].message}"
+        events.report(warning("convert-untried", message, fix))
+        return None
+    events.publish("results", [answer])
+    return answer
