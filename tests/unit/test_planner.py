@@ -60,6 +60,7 @@ def test_jetpack_5_with_its_usual_wheel_gets_every_cause_and_the_stack_that_work
         in found["way-out"].message
     )
     assert all(part in found["way-out"].fix for part in ("g++-11", "cuda-toolkit-11-8", "edgebuild build --new-ort"))
+    assert all(part in found["way-out"].message for part in ("the device itself", "an hour or more", "edgebuild setup"))
 
 
 @pytest.mark.parametrize(

@@ -3,21 +3,24 @@
 import contextlib
 import importlib
 import pkgutil
+import re
 import sys
 from collections.abc import Iterator
 from pathlib import Path
 
 from invoke.collection import Collection
 from invoke.config import AmbiguousMergeError
-from invoke.exceptions import ParseError, UnknownFileType
+from invoke.exceptions import Exit, ParseError, UnknownFileType
 from invoke.program import Program
 from invoke.tasks import Task
 
 from edgebuild import __version__
-from edgebuild.cli import commands
+from edgebuild.cli import commands, usage
+from edgebuild.cli.command import Command
 from edgebuild.cli.settings import CheckedConfig, invalid_configuration
 from edgebuild.cli.streams import run_guarded
 from edgebuild.errors import INTERRUPTED, InputError
+from edgebuild.system.documents import did_you_mean
 
 
 def collection() -> Collection:
@@ -35,6 +38,7 @@ class Edgebuild(Program):
 
     def __init__(self, tasks: Collection, *, binary: str = "edgebuild", project: Path | None = None) -> None:
         super().__init__(__version__, tasks, name="edgebuild", binary=binary, config_class=CheckedConfig)
+        self._tasks = tasks
         self._project = project  # the folder of an invoke.yaml
 
     def run(self, argv: list[str] | None = None, exit: bool = True) -> None:  # noqa: A002 - Invoke's name
@@ -54,16 +58,30 @@ class Edgebuild(Program):
         return 0
 
     def parse_core(self, argv: list[str] | None) -> None:
-        with _usage_errors():
+        with self._usage_errors():
             super().parse_core(argv)
 
     def parse_tasks(self) -> None:
-        with _usage_errors():
+        with self._usage_errors():
             super().parse_tasks()
 
     def parse_cleanup(self) -> None:
-        with _usage_errors():
+        if self.args.complete.value and (names := usage.completions(self.core.remainder.split())):
+            print(*names, sep="\n")  # noqa: T201
+            raise Exit
+        with self._usage_errors():
             super().parse_cleanup()
+
+    def print_help(self) -> None:
+        tasks = {name: task for name, task in self._tasks.tasks.items() if isinstance(task, Command)}
+        print(usage.program_help(self.binary, tasks))  # noqa: T201
+
+    def print_task_help(self, name: str) -> None:
+        task = self.collection[name]
+        if isinstance(task, Command):
+            print(usage.task_help(self.binary, task))  # noqa: T201
+        else:
+            super().print_task_help(name)
 
     def update_config(self, merge: bool = True) -> None:
         self.config.set_project_location(self._project)
@@ -75,13 +93,22 @@ class Edgebuild(Program):
                 "flag-invalid", "--config names no .yaml, .yml, .json or .py file.", "Give it one."
             ) from cause
 
+    @contextlib.contextmanager
+    def _usage_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except (ParseError, ValueError) as cause:  # the latter from a core flag's number
+            fix = f"{self._suggestion(cause)} See `edgebuild --help` and `edgebuild TASK --help`."
+            raise InputError("usage", str(cause), fix.strip()) from cause
 
-@contextlib.contextmanager
-def _usage_errors() -> Iterator[None]:
-    try:
-        yield
-    except (ParseError, ValueError) as cause:  # the latter from a core flag's number
-        raise InputError("usage", str(cause), "See `edgebuild --help` and `edgebuild TASK --help`.") from cause
+    def _suggestion(self, failure: Exception) -> str:
+        unknown = re.fullmatch(r"No idea what '([^=]*).*' is!", str(failure))
+        if not unknown:
+            return ""
+        if not unknown[1].startswith("-"):
+            return did_you_mean(unknown[1], self._tasks.task_names)
+        task = getattr(failure, "context", None)
+        return did_you_mean(unknown[1], task.flag_names() if task else ())
 
 
 def _fail(failure: InputError) -> int:

@@ -1,14 +1,16 @@
 """The suggested fix: the smallest set of remedies after which a refused request has a plan."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from edgebuild.findings import Finding, note
 from edgebuild.plan.candidates import Candidate, IndexWheel, SourceBuild
+from edgebuild.plan.offers import is_onnxruntime
 from edgebuild.plan.remedies import Remedy, giving_up_cuda, possible_remedies
 from edgebuild.plan.request import Request
 from edgebuild.plan.selection import Selection, select
+from edgebuild.recipe.load import GENAI
 from edgebuild.system.process import command_line
 from edgebuild.targets.remedies import Command, as_text
 
@@ -38,7 +40,18 @@ class Suggestion:
             lines += map(command_line, remedy.as_user)
         lines.append(command_line([word for flag in self.request.command for word in flag]))
         message = f"The smallest change that works on {self.request.target.name}:\n{self.result}"
+        message += "".join(f"\n{remark}" for remark in self._remarks())
         return note("way-out", message, "\n".join(lines).strip())
+
+    def _remarks(self) -> Iterator[str]:
+        request = self.request
+        if not request.builder.l4t or request.cross_defines is not None:
+            return
+        yield "The commands below are for the device itself."
+        if any(is_onnxruntime(build.recipe) for build in self.selection.source_builds):
+            yield "Compiling ONNX Runtime there takes an hour or more; `edgebuild cross` does it on a workstation."
+        if self.as_root and request.recipe.name == GENAI and ("edgebuild", "setup") not in request.command:
+            yield "`edgebuild setup` installs these packages and builds, in one step."
 
 
 def suggest(request: Request) -> Suggestion | None:
