@@ -9,12 +9,21 @@ import re
 import shlex
 import sys
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 
 from benchmarks import measure_compile
 from benchmarks.figures import Figure, measure
+from edgebuild.binary.wheel import read_wheel
+from edgebuild.inference.smoke import smoke_test
 from edgebuild.options import BuildOptions
+from edgebuild.packages.environment import opened
+from edgebuild.packages.requirements import add_wheels
+from edgebuild.packages.venv import scratch_environment
+from edgebuild.packages.wheelhouse import Wheelhouse
+from edgebuild.request.planning import plan_here
+from edgebuild.system.cache import Cache
 from tests.support import ort_source
 from tests.support.cli import EDGEBUILD
 from tests.support.parts import STORE, make_venv, need, wheel
@@ -22,6 +31,7 @@ from tests.support.parts import STORE, make_venv, need, wheel
 ONLY_WHEN_NAMED = True
 KEPT = STORE / "ort-benchmark"
 GENAI = "onnxruntime-genai==0.9.0"  # the newest that takes this ONNX Runtime
+GENAI_FOR_AARCH64 = "onnxruntime-genai==0.14.0"  # PyPI has no older one; it steps down to this ONNX Runtime's C API
 # An object file belongs to the first class whose pattern it matches.
 CLASSES = {
     "flash attention": r"/flash_fwd_",
@@ -42,47 +52,66 @@ class Compile(msgspec.Struct):
     status: int
 
 
+class Built(NamedTuple):
+    wheel: Path
+    cpu_minutes: float
+    by_class: list[Figure]
+
+
 def whole_build(scratch: Path) -> list[Figure]:
+    options = BuildOptions(python=str(make_venv(scratch / "venv")), **ort_source.build_flags())
+    built = _build(options, "compiles.jsonl", scratch)
+    run_self_test(built.wheel, scratch)
+    name, baseline = "ONNX Runtime for SM 87 and Phi-3, CPU time", "the plain build: about 380 min (estimated)"
+    return [Figure(name, built.cpu_minutes, "min", at_most=130, baseline=baseline), *built.by_class]
+
+
+def cross_build(scratch: Path) -> list[Figure]:
+    """For the CPU alone, which halves the time; qemu could not run the CUDA provider anyway."""
+    flags = {name: value for name, value in ort_source.build_flags().items() if name in ("recipe", "source", "define")}
+    options = BuildOptions(sysroot=ort_source.cuda_root(), cpu=True, **flags)
+    built = _build(options, "compiles-aarch64.jsonl", scratch)
+    run_self_test_under_qemu(built.wheel, options)
+    return [Figure("ONNX Runtime without CUDA, cross-compiled for aarch64, CPU time", built.cpu_minutes, "min")]
+
+
+def _build(options: BuildOptions, log_name: str, scratch: Path) -> Built:
     need("ccache")
-    log = KEPT / "compiles.jsonl"
+    log = KEPT / log_name
     KEPT.mkdir(parents=True, exist_ok=True)
     log.touch()
     earlier = len(read_log(log))
-    flags = BuildOptions(python=str(make_venv(scratch / "venv")), **ort_source.build_flags()).as_typed()
-    command = [*EDGEBUILD, "build", "--no-install", "--output", KEPT / "dist"]
-    for flag in flags:
+    command = [*EDGEBUILD, "build", "--no-install", "--output", scratch / "dist"]
+    for flag in options.as_typed():
         command += flag
     run = measure(command, runs=1, env=_measuring(scratch, log), cwd=scratch)
-    _run_self_test(next(KEPT.glob("dist/*.whl")), scratch)
 
     compiles = read_log(log)
-    besides_compiling = run.cpu_seconds - sum(entry.cpu_seconds for entry in compiles[earlier:])
+    seconds = run.cpu_seconds - sum(entry.cpu_seconds for entry in compiles[earlier:])  # besides compiling
     output = max(scratch.glob("cache/logs/onnxruntime-*.log"), key=lambda path: path.stat().st_mtime).read_text()
-    return figures(re.findall(r"\] Building \w+ object (\S+)", output), compiles, besides_compiling)
+    by_class = compiles_by_class(re.findall(r"\] Building \w+ object (\S+)", output), compiles)
+    rows = []
+    for kind, entries in by_class.items():
+        own = sum(entry.cpu_seconds for entry in entries)
+        seconds += own
+        rows.append(Figure(f"ONNX Runtime, {kind} ({len(entries)} files), CPU time", own / 60, "min"))
+        rows.append(Figure("The same, peak memory of one file", max(entry.peak_mb for entry in entries), "MiB"))
+    return Built(next(scratch.glob("dist/*.whl")), seconds / 60, rows)
 
 
 def read_log(path: Path) -> list[Compile]:
     return [Compile(**json.loads(line)) for line in path.read_text().splitlines()]
 
 
-def figures(objects: list[str], compiles: list[Compile], other_seconds: float) -> list[Figure]:
+def compiles_by_class(objects: list[str], compiles: list[Compile]) -> dict[str, list[Compile]]:
     """The log may also hold failed tries and the files of an earlier layout, so only `objects` count."""
     latest = {_portable(entry.object): entry for entry in compiles if entry.status == 0}
     by_class: dict[str, list[Compile]] = {}
     for name in sorted(set(map(_portable, objects))):
         if name.endswith(".S.o") and name not in latest:
-            continue  # ccache does not stand before the assembler, so these are in `other_seconds`
+            continue  # ccache does not stand before the assembler, so these count as besides compiling
         by_class.setdefault(class_of(name), []).append(latest[name])
-
-    rows = []
-    total = other_seconds
-    for kind, entries in by_class.items():
-        seconds = sum(entry.cpu_seconds for entry in entries)
-        total += seconds
-        rows.append(Figure(f"ONNX Runtime, {kind} ({len(entries)} files), CPU time", seconds / 60, "min"))
-        rows.append(Figure("The same, peak memory of one file", max(entry.peak_mb for entry in entries), "MiB"))
-    name, baseline = "ONNX Runtime for SM 87 and Phi-3, CPU time", "the plain build: about 380 min (estimated)"
-    return [Figure(name, total / 60, "min", at_most=130, baseline=baseline), *rows]
+    return by_class
 
 
 def class_of(name: str) -> str:
@@ -98,13 +127,23 @@ def _measuring(scratch: Path, log: Path) -> dict[str, object]:
     prefix = scratch / "measure-compile"
     prefix.write_text(f'#!/bin/sh\nexec {shlex.join([sys.executable, "-S", "-I", measure_compile.__file__])} "$@"\n')
     prefix.chmod(0o755)
-    return {"CCACHE_DIR": KEPT / "ccache", "CCACHE_PREFIX": prefix, measure_compile.LOG_VARIABLE: log}
+    return {"CCACHE_DIR": ort_source.COMPILER_CACHE, "CCACHE_PREFIX": prefix, measure_compile.LOG_VARIABLE: log}
 
 
-def _run_self_test(ort: Path, scratch: Path) -> None:
+def run_self_test(ort: Path, scratch: Path) -> None:
     python = make_venv(scratch / "genai", ort, "pillow")
     measure([sys.executable, "-m", "uv", "pip", "install", "--python", python, "--no-deps", wheel(GENAI)], runs=1)
     measure([*EDGEBUILD, "smoke", "--python", python, "--provider", "cpu"], runs=1, cwd=scratch)
 
 
-BENCHMARKS = (whole_build,)
+def run_self_test_under_qemu(ort: Path, options: BuildOptions) -> None:
+    cache = Cache.default()
+    _, machines = plan_here(options, cache)
+    wheels = [read_wheel(ort), read_wheel(wheel(GENAI_FOR_AARCH64, arch="aarch64"))]
+    with scratch_environment(machines.interpreter, cache) as python:
+        with opened(python) as environment:
+            add_wheels(environment, wheels, (), Wheelhouse.of(machines.builder, cache))
+        smoke_test(python, cache, provider="cpu")
+
+
+BENCHMARKS = (whole_build, cross_build)

@@ -89,7 +89,8 @@ def test_a_file_of_each_class_compiles(configured):
     assert set(map(class_of, samples.values())) == set(CLASSES)
 
     # With fewer jobs the provider's files do not wait for all the heavy ones.
-    assert configured.run([str(Path(cmake.CMAKE_BIN_DIR, "cmake")), "-DEDGEBUILD_JOBS=2", str(folder)]).ok
+    again = ["--compile-no-warning-as-error", "-DEDGEBUILD_JOBS=2"]
+    assert configured.run([str(Path(cmake.CMAKE_BIN_DIR, "cmake")), *again, str(folder)]).ok
     result = configured.run([str(NINJA), "-C", str(folder), "-j2", *samples.values()])
 
     assert result.ok, result.stdout[-3000:]

@@ -1,4 +1,4 @@
-from benchmarks.onnxruntime import Compile, figures
+from benchmarks.onnxruntime import Compile, compiles_by_class
 
 
 def test_a_file_counts_once_with_its_last_success_from_any_workspace():
@@ -11,5 +11,5 @@ def test_a_file_counts_once_with_its_last_success_from_any_workspace():
         Compile(core, cpu_seconds=5, peak_mb=300, status=1),
         Compile("CMakeFiles/onnxruntime_graph.dir/gone.cc.o", cpu_seconds=600, peak_mb=900, status=0),
     ]
-    rows = figures([flash.format("new"), core], compiles, other_seconds=30)
-    assert [row.value for row in rows] == [3.5, 1, 800, 2, 3000]
+    by_class = compiles_by_class([flash.format("new"), core], compiles)
+    assert by_class == {"flash attention": [compiles[1]], "the core": [compiles[2]]}
