@@ -42,7 +42,7 @@ up to 1 MiB.
 | `HTTPS_PROXY`, pip's settings | They apply to downloads, as they do elsewhere. |
 
 For completion, add `source <(edgebuild --print-completion-script bash)` to your shell's profile; `zsh` and `fish`
-work too.
+work too. Tasks, flags, and the names of targets and models complete.
 
 ## JSON
 
