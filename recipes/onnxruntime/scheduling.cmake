@@ -1,6 +1,6 @@
 # Ninja job pools keep the files that take most memory from running all at once, and the longest files start first.
 #
-# A heavy file takes up to 3 GB, a large one about 1.2 GB, and all others less than half of that. edgebuild sets
+# A heavy file takes up to 3 GB, a large one up to 1.6 GB, and all others less than 1 GB. edgebuild sets
 # EDGEBUILD_HEAVY_JOBS, and EDGEBUILD_LARGE_JOBS for as many large files as fit beside those.
 
 set(EDGEBUILD_ORT_HEAVY_SOURCES "/flash_attention/flash_fwd_|/cpu/math/element_wise_ops\\.cc$")
@@ -44,6 +44,11 @@ function(edgebuild_make_room_for)
   endforeach()
   add_custom_target(edgebuild_ort_heavy DEPENDS ${ARGN})
   add_dependencies(onnxruntime_providers_cuda edgebuild_ort_heavy)
+  # Half of the provider's C++ batches include cuDNN's front end, which alone makes them large.
+  edgebuild_split_off(onnxruntime_providers_cuda onnxruntime_providers_cuda_large "_unity_[0-9]+\\.cc$")
+  if(TARGET onnxruntime_providers_cuda_large)
+    set_property(TARGET onnxruntime_providers_cuda_large PROPERTY JOB_POOL_COMPILE edgebuild_large)
+  endif()
 endfunction()
 
 # Ninja starts the longest chain of commands first, and twelve empty steps outdo any real chain.

@@ -27,7 +27,7 @@ function(edgebuild_make_unity_builds)
   edgebuild_unity_build(onnxruntime_providers EXTENSION cc BATCH_SIZE 14)
   # The provider has its own versions of ORT's classes, which must be seen first.
   set(first core/providers/cuda/cuda_common.h)
-  # Each of its C++ files adds about 70 MB to the compiler's memory, and every job may be one of these batches.
+  # Batches of 24 of its C++ files take up to 2.4 GB.
   edgebuild_unity_build(onnxruntime_providers_cuda EXTENSION cc BATCH_SIZE 8 FIRST_HEADER ${first})
   edgebuild_unity_build(onnxruntime_providers_cuda EXTENSION cu BATCH_SIZE 10 FIRST_HEADER ${first})
 endfunction()

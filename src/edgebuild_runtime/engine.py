@@ -1,5 +1,6 @@
 """A loaded model, on genai 0.4.0 or newer. genai's API is told apart by feature where a feature tells."""
 
+import importlib
 import re
 import tempfile
 import threading
@@ -81,6 +82,7 @@ class Engine:
             yield from self._answer_as_batch(request, cancelled)
 
     def _open(self, max_length: Optional[int]) -> None:
+        importlib.import_module("numpy")  # or genai would import it between the first two tokens
         scratch = Path(self._scratch.name)
         self._folder = ConfiguredFolder(self._source, scratch, on_cuda=self._on_cuda, release=self._release)
         self._settings = self._folder.config["model"]

@@ -77,6 +77,8 @@ def test_the_real_source_is_configured_with_every_measure(configured):
 
     pools = re.findall(r"pool (\w+)\n  depth = (\d+)", (folder / "CMakeFiles/rules.ninja").read_text())
     assert dict(pools) == {"edgebuild_heavy": "1", "edgebuild_large": "2"}
+    batches = [name for name in objects if re.search(r"providers_cuda_unity_\d+\.cc", name)]
+    assert {name.split("/")[1] for name in batches} == {"onnxruntime_providers_cuda_large.dir"}
     link = call(NINJA, "-C", folder, "-t", "commands", "-s", "libonnxruntime_providers_cuda.so")
     assert "--no-undefined" in link
     assert str(ort_source.cuda_home().resolve()) in re.search(r"\S*libcudnn\.so", link)[0]

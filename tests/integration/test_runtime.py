@@ -129,3 +129,14 @@ class TestChat:
             assert conversation.ask("Hi").prompt_tokens > 2 * first.prompt_tokens
             os.kill(conversation._worker._process._child.pid, signal.SIGKILL)
             assert failure_of(conversation.ask, "Hi") == (7, "worker-killed")
+
+
+def test_nothing_large_is_left_to_import_while_the_first_answer_is_timed(tmp_path):
+    script = (
+        "import pathlib, sys; from edgebuild_runtime.engine import Engine; "
+        "Engine(pathlib.Path(sys.argv[1]), provider='cpu', max_length=None, resident=False); "
+        "print('numpy' in sys.modules)"
+    )
+    variables = {**os.environ, "PYTHONPATH": str(runtime_wheel(Cache.default()).path)}
+    command = [genai_python(MIDDLE), "-c", script, tiny_model(tmp_path / "model")]
+    assert subprocess.check_output(command, env=variables, text=True) == "True\n"
