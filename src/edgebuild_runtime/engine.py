@@ -200,16 +200,18 @@ class Engine:
         for index, next_to_send in enumerate(replies):
             while index in waiting:
                 current = waiting.pop(0)
-                generator = yield from self._start_with_processor(request, request.prompts[current], replies[current])
-                yield from self._run(generator, request, [replies[current]], next_to_send, cancelled)
-                del generator  # with its KV cache, before the next one is allocated
+                prompt, reply = request.prompts[current], replies[current]
+                reply.started = time.perf_counter()
+                # genai 0.4 goes on reading these without holding them, so they must outlive the generator.
+                inputs = self._processor(prompt, images=self._open_images(request.images))
+                generator = yield from self._start_with(inputs, request, prompt, reply)
+                yield from self._run(generator, request, [reply], next_to_send, cancelled)
+                del generator, inputs  # with the KV cache, before the next one is allocated
             yield next_to_send.take_text()
             yield next_to_send.answer()
 
-    def _start_with_processor(self, request: Request, prompt: str, reply: Reply) -> Generator[Started, None, Any]:
+    def _start_with(self, inputs: Any, request: Request, prompt: str, reply: Reply) -> Generator[Started, None, Any]:
         """Returns genai's generator."""
-        reply.started = time.perf_counter()
-        inputs = self._processor(prompt, images=self._open_images(request.images))
         if hasattr(self._og.Generator, "set_inputs"):
             reply.prompt_tokens = inputs["input_ids"].shape()[-1]
             parameters = self._parameters(request, reply.prompt_tokens)

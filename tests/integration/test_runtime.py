@@ -6,6 +6,7 @@ import pty
 import signal
 import subprocess
 import sys
+import textwrap
 from pathlib import Path
 
 import pytest
@@ -131,12 +132,35 @@ class TestChat:
             assert failure_of(conversation.ask, "Hi") == (7, "worker-killed")
 
 
-def test_nothing_large_is_left_to_import_while_the_first_answer_is_timed(tmp_path):
-    script = (
-        "import pathlib, sys; from edgebuild_runtime.engine import Engine; "
-        "Engine(pathlib.Path(sys.argv[1]), provider='cpu', max_length=None, resident=False); "
-        "print('numpy' in sys.modules)"
+def with_engine(release, model, code):
+    """What `code` prints, given `engine` on a real genai."""
+    start = (
+        "import pathlib, sys\n"
+        "from edgebuild_runtime.engine import Engine\n"
+        "engine = Engine(pathlib.Path(sys.argv[1]), provider='cpu', max_length=None, resident=False)\n"
     )
     variables = {**os.environ, "PYTHONPATH": str(runtime_wheel(Cache.default()).path)}
-    command = [genai_python(MIDDLE), "-c", script, tiny_model(tmp_path / "model")]
-    assert subprocess.check_output(command, env=variables, text=True) == "True\n"
+    command = [genai_python(release), "-c", start + textwrap.dedent(code), model]
+    return subprocess.check_output(command, env=variables, text=True).strip()
+
+
+def test_nothing_large_is_left_to_import_while_the_first_answer_is_timed(tmp_path):
+    assert with_engine(MIDDLE, tiny_model(tmp_path / "model"), "print('numpy' in sys.modules)") == "True"
+
+
+def test_the_oldest_genai_finds_the_prompt_still_there_when_it_places_the_image(tmp_path):
+    """It reads the processor's result without holding it. Freed, that mostly misplaces the image, and may crash."""
+    code = """
+        import threading, weakref
+        from edgebuild_runtime.messages import Request, Text
+        process, results = engine._processor, []
+        def watched(*arguments, **options):
+            inputs = process(*arguments, **options)
+            results.append(weakref.ref(inputs))
+            return inputs
+        engine._processor = watched
+        events = engine.generate(Request(prompts=("Hi",)), threading.Event())
+        next(event for event in events if isinstance(event, Text))
+        print(results[0]() is not None)
+    """
+    assert with_engine(OLDEST, tiny_model(tmp_path / "model", OLDEST), code) == "True"

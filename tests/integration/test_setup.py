@@ -53,7 +53,8 @@ def test_setup_ends_in_an_answer_and_a_second_run_changes_nothing(tmp_path):
     before = snapshot(venv)
     again = edgebuild("setup", *flags, "--offline", env={"EDGEBUILD_CACHE": tmp_path / "emptied"}, json=False)
     assert [line.split()[0] for line in again.stdout.splitlines()] == ["kept", "tested", "speed", "your", "try"]
-    assert snapshot(venv) == before
+    changed = {name for name, _ in snapshot(venv).items() ^ before.items()}
+    assert changed == {"share/edgebuild/setup.json"}  # it names the self-test model, which is in the other cache now
 
     next(venv.glob("lib/*/site-packages/onnxruntime_genai/__init__.py")).write_text("raise ImportError")
     assert answers(edgebuild("setup", *flags)) == [("mostly red", "cpu")]
