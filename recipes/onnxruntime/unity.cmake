@@ -14,6 +14,7 @@ set(EDGEBUILD_UNITY_ALONE
   "/core/graph/(model|op)\\.cc$"
   "/cpu/(math/cumsum|quantization/quantize_linear_matmul|reduction/reduction_ops)\\.cc$"
   "/provider_bridge_(ort|provider)\\.cc$"
+  "/(complex_mul_impl|mha_runner)\\.cu$"
 )
 
 # Headers of the CUDA provider that have no include guard, and so count as a name that their includer defines.

@@ -176,6 +176,8 @@ def _add_wheels(folder):
     _write_header_library(folder / "cudnn_frontend", "cudnn_frontend", alias="cudnn_frontend::headers")
     _extract("pybind11==2.13.6", "pybind11/include/", folder / "pybind11_project/include")
     _write_header_library(folder / "pybind11_project", "pybind11_headers", alias="pybind11::pybind11")
+    with (folder / "pybind11_project/CMakeLists.txt").open("a") as file:
+        file.write('set(pybind11_INCLUDE_DIRS "${CMAKE_CURRENT_SOURCE_DIR}/include" CACHE INTERNAL "")\n')
 
 
 def _extract(requirement, prefix, folder, suffix=""):
