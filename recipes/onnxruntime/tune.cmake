@@ -13,7 +13,9 @@ function(edgebuild_tune_onnxruntime)
     if(TARGET onnxruntime_providers_cuda)
       edgebuild_leave_out_kernels(onnxruntime_providers_cuda)
       # Without this a missing kernel would link, and fail only when a device loads the provider.
-      target_link_options(onnxruntime_providers_cuda PRIVATE "LINKER:--no-undefined")
+      # ORT itself supplies the one exception, before it loads any provider.
+      target_link_options(onnxruntime_providers_cuda PRIVATE
+        "LINKER:--no-undefined" "LINKER:--ignore-unresolved-symbol=Provider_GetHost")
     endif()
     edgebuild_leave_out_schema_parser()
     edgebuild_make_unity_builds()
@@ -24,6 +26,9 @@ endfunction()
 
 if(EDGEBUILD_UNITY)
   edgebuild_use_ready_protoc()
+else()
+  # ORT turns this off for good when it is given a protoc, as it was at the first try.
+  unset(protobuf_BUILD_PROTOC_BINARIES CACHE)
 endif()
 # ORT's targets exist only once its CMakeLists.txt has run to its end.
 cmake_language(DEFER CALL edgebuild_tune_onnxruntime)

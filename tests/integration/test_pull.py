@@ -192,7 +192,7 @@ class TestAccess:
         (tmp_path / "det").mkdir()
         (tmp_path / "det/det.onnx").touch()
         run = edgebuild(command, "--model", "det/det.onnx", "--target", "orin-jp6.2", expect=2)
-        assert (run.codes, hub.seen) == (["model-not-found"], [])
+        assert (run.codes, hub.seen) == (["model-not-onnx" if command == "check" else "model-not-found"], [])
 
     def test_nor_after_huggingface_hub_has_replaced_its_client(self, hub):
         list_repository(VISION, Cache.default())

@@ -13,6 +13,7 @@ from edgebuild.builder.engine import Engine
 from edgebuild.builder.farm.farm import opened_farm
 from edgebuild.builder.inputs import Dependencies, Inputs
 from edgebuild.builder.invocation import Resources
+from edgebuild.builder.tuning import write_tuning
 from edgebuild.options import BuildOptions
 from edgebuild.ort.left_out import left_out_of
 from edgebuild.packages.wheelhouse import Wheelhouse
@@ -101,3 +102,14 @@ def test_a_file_of_each_class_compiles(configured):
     assert (left_out.head_sizes, left_out.plain_flash) == ((64, 96), True)
     assert "BeamSearch" in left_out.on_cpu
     assert "MoE" in set(left_out.operators).difference(left_out.on_cpu)
+
+
+def test_the_plain_build_configures_in_the_same_folder(configured):
+    """It comes last, as it undoes the measures."""
+    tuning = write_tuning(configured.workspace, unity=False)
+    folder = configured.workspace.cmake_folder
+    result = configured.run([str(Path(cmake.CMAKE_BIN_DIR, "cmake")), str(folder)])
+    assert result.ok, f"{tuning}\n{result.stdout[-3000:]}"
+    objects = objects_of(folder)
+    assert not [name for name in objects if "_unity_" in name]
+    assert [name for name in objects if "protoc.dir" in name]
