@@ -3,7 +3,7 @@
 # A heavy file takes up to 3 GB, a large one up to 1.6 GB, and all others less than 1 GB. edgebuild sets
 # EDGEBUILD_HEAVY_JOBS, and EDGEBUILD_LARGE_JOBS for as many large files as fit beside those.
 
-set(EDGEBUILD_ORT_HEAVY_SOURCES "/flash_attention/flash_fwd_|/cpu/math/element_wise_ops\\.cc$")
+set(EDGEBUILD_ORT_HEAVY_SOURCES "/flash_attention/flash_fwd_|/cudnn_flash_attention\\.cu$|/cpu/math/element_wise_ops\\.cc$")
 set(EDGEBUILD_ORT_LONG_SOURCES "/cutlass_fmha/fmha_sm|/moe_gemm_kernels_|/cuda/math/binary_elementwise_ops_impl\\.cu$")
 set(EDGEBUILD_ORT_LARGE_TARGETS framework graph optimizer providers providers_cuda_long pybind11_state session util)
 

@@ -26,7 +26,7 @@ NINJA = Path(ninja.BIN_DIR, "ninja")
 # The quickest of each class, and the files that edgebuild writes itself.
 SAMPLES = (
     *("flash_fwd_hdim64_fp16_sm80.cu", "fmha_sm80.cu", "split_impl.cu", "cuda_tuning_context.cc", "murmur_hash3.cc"),
-    *("onnxruntime_pybind_quant.cc", "city.cc", "onnxruntime_common_unity_0.cc"),
+    *("onnxruntime_pybind_quant.cc", "city.cc", "onnxruntime_common_unity_1.cc"),
     *("flash_api.cc", "fmha_stubs.cc", "left_out.cc"),
 )
 
@@ -98,7 +98,8 @@ def test_a_file_of_each_class_compiles(configured):
 
     assert result.ok, result.stdout[-3000:]
     assert [str(code) for code in read_elf(folder / samples["flash_fwd_hdim64_fp16_sm80.cu"]).gpu_code] == ["sm_87"]
-    left_out = left_out_of(read_elf(folder / samples["left_out.cc"]).comments)
+    call("g++", "-shared", "-Wl,--gc-sections", folder / samples["left_out.cc"], "-o", "provider.so")
+    left_out = left_out_of(read_elf(Path("provider.so")).comments)
     assert (left_out.head_sizes, left_out.plain_flash) == ((64, 96), True)
     assert "BeamSearch" in left_out.on_cpu
     assert "MoE" in set(left_out.operators).difference(left_out.on_cpu)
