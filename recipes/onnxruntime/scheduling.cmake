@@ -1,6 +1,6 @@
 # Ninja job pools keep the files that take most memory from running all at once, and the longest files start first.
 #
-# A heavy file takes up to 3 GB, a large one up to 1.6 GB, and all others less than 1 GB. edgebuild sets
+# A heavy file takes up to 3.1 GB for Phi-3, a large one up to 1.7 GB, and all others less than 1 GB. edgebuild sets
 # EDGEBUILD_HEAVY_JOBS, and EDGEBUILD_LARGE_JOBS for as many large files as fit beside those.
 
 set(EDGEBUILD_ORT_HEAVY_SOURCES "/flash_attention/flash_fwd_|/cudnn_flash_attention\\.cu$|/cpu/math/element_wise_ops\\.cc$")

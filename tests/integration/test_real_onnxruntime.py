@@ -27,7 +27,7 @@ NINJA = Path(ninja.BIN_DIR, "ninja")
 SAMPLES = (
     *("flash_fwd_hdim64_fp16_sm80.cu", "fmha_sm80.cu", "split_impl.cu", "cuda_tuning_context.cc", "murmur_hash3.cc"),
     *("onnxruntime_pybind_quant.cc", "city.cc", "onnxruntime_common_unity_1.cc"),
-    *("flash_api.cc", "fmha_stubs.cc", "left_out.cc"),
+    *("flash_api.cc", "fmha_stubs.cc", "left_out.cc", "without_cudnn_attention.cc"),
 )
 
 
@@ -65,7 +65,7 @@ def test_the_real_source_is_configured_with_every_measure(configured):
         f"flash_fwd_{kind}hdim{size}_fp16_sm80.cu" for kind in ("", "split_") for size in (64, 96)
     ]
     assert compiled("/fmha_sm") == ["fmha_sm80.cu"]
-    assert compiled(r"/moe/|protoc\.dir|flatc\.dir|idl_parser") == []
+    assert compiled(r"/moe/|/cudnn_fmha/|protoc\.dir|flatc\.dir|idl_parser") == []
     assert compiled("/cuda/.*/(matmul_nbits|group_query_attention|conv).cc") == [
         *("conv.cc", "group_query_attention.cc", "matmul_nbits.cc")
     ]
