@@ -50,6 +50,7 @@ def _streamed_speed(server: Server) -> float:
 
 
 def _slowest_ping_during_a_prefill(server: Server) -> Figure:
+    server.ask(question(text="Hello"), max_tokens=1)  # the client's imports would hold up this process's pings
     pings = []
     with ThreadPoolExecutor(1) as pool:
         started = time.perf_counter()
