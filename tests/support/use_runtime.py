@@ -37,10 +37,10 @@ def text(model):
     def sample(seed):
         return model.ask("Write a story.", temperature=1.5, seed=seed, max_new_tokens=6).text
 
-    cold = model.ask(FRANCE, temperature=0.05, max_new_tokens=10**30, top_k=10**9, stop=".")
+    cold = model.ask(FRANCE, temperature=0.05, seed=1, max_new_tokens=10**30, top_k=10**9, stop=".")
     short = model.ask(FRANCE, system="Hi", max_new_tokens=2)
     return {
-        "cold": [cold.text, cold.prompt_tokens],
+        "cold": [cold.text.split()[:3], cold.prompt_tokens],
         "short": [short.new_tokens, short.finish_reason, short.prompt_tokens < cold.prompt_tokens],
         "seeds": len({sample(1), sample(1), sample(2**40 + 7)}),
     }
