@@ -24,6 +24,8 @@ from edgebuild.packages.venv import scratch_environment
 from edgebuild.packages.wheelhouse import Wheelhouse
 from edgebuild.request.planning import plan_here
 from edgebuild.system.cache import Cache
+from edgebuild.targets.capacity import memory
+from edgebuild.targets.root import Root
 from tests.support import ort_source
 from tests.support.cli import EDGEBUILD
 from tests.support.parts import STORE, make_venv, need, wheel
@@ -55,6 +57,7 @@ class Compile(msgspec.Struct):
 class Built(NamedTuple):
     wheel: Path
     cpu_minutes: float
+    failures: int
     by_class: list[Figure]
 
 
@@ -67,12 +70,17 @@ def whole_build(scratch: Path) -> list[Figure]:
 
 
 def cross_build(scratch: Path) -> list[Figure]:
-    """For the CPU alone, which halves the time; qemu could not run the CUDA provider anyway."""
-    flags = {name: value for name, value in ort_source.build_flags().items() if name in ("recipe", "source", "define")}
-    options = BuildOptions(sysroot=ort_source.cuda_root(), cpu=True, **flags)
+    """With five jobs, so that a run under a memory limit shows whether the job pools keep within it."""
+    options = BuildOptions(sysroot=ort_source.cuda_root(), jobs=5, **ort_source.build_flags())
     built = _build(options, "compiles-aarch64.jsonl", scratch)
     run_self_test_under_qemu(built.wheel, options)
-    return [Figure("ONNX Runtime without CUDA, cross-compiled for aarch64, CPU time", built.cpu_minutes, "min")]
+    here = Root(Path("/"))
+    limit = f"five jobs in {memory(here).total_mb} MiB"
+    return [
+        Figure("The same, cross-compiled for aarch64, CPU time", built.cpu_minutes, "min", at_most=130),
+        Figure("The same, compilers that failed or were killed", built.failures, "", at_most=0, baseline=limit),
+        *built.by_class,
+    ]
 
 
 def _build(options: BuildOptions, log_name: str, scratch: Path) -> Built:
@@ -96,7 +104,8 @@ def _build(options: BuildOptions, log_name: str, scratch: Path) -> Built:
         seconds += own
         rows.append(Figure(f"ONNX Runtime, {kind} ({len(entries)} files), CPU time", own / 60, "min"))
         rows.append(Figure("The same, peak memory of one file", max(entry.peak_mb for entry in entries), "MiB"))
-    return Built(next(scratch.glob("dist/*.whl")), seconds / 60, rows)
+    failures = sum(entry.status != 0 for entry in compiles[earlier:])
+    return Built(next(scratch.glob("dist/*.whl")), seconds / 60, failures, rows)
 
 
 def read_log(path: Path) -> list[Compile]:
