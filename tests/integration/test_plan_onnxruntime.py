@@ -1,5 +1,7 @@
 """What the flags for compiling ONNX Runtime plan, with the shipped recipe."""
 
+import shutil
+
 import onnx
 import pytest
 from msgspec.structs import replace
@@ -15,7 +17,7 @@ from tests.support import binaries
 from tests.support.cli import edgebuild
 from tests.support.model_faults import attention, in_decoder
 from tests.support.models import tiny_model, tiny_text_model
-from tests.support.parts import python
+from tests.support.parts import make_venv, python
 from tests.support.specs import spec_of
 
 
@@ -141,6 +143,14 @@ def test_check_knows_what_a_wheel_lacks(tmp_path):
     window = onnx.helper.make_attribute("local_window_size", 2047)
     in_decoder(lambda decoder: attention(decoder).attribute.append(window))(model)
     assert "sliding window" in edgebuild(*check, expect=3).finding("model-kernel-left-out")["message"]
+
+    environment = make_venv(tmp_path / "venv")
+    [packages] = (tmp_path / "venv").glob("lib/*/site-packages")
+    shutil.copytree(tmp_path / "ort", packages / "onnxruntime/capi")
+    (packages / "onnxruntime_gpu-1.21.0.dist-info").mkdir()
+    (packages / "onnxruntime_gpu-1.21.0.dist-info/METADATA").write_text("Name: onnxruntime-gpu\nVersion: 1.21.0\n")
+    installed = edgebuild("check", "--model", model, "--python", environment).finding("model-kernel-left-out")
+    assert "sliding window" in installed["message"]
 
 
 def test_ort_kernels_says_when_it_has_no_effect():

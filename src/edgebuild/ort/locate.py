@@ -3,18 +3,22 @@
 import re
 from collections.abc import Iterable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
 from edgebuild.binary.wheel import read_wheel
 from edgebuild.errors import InputError
-from edgebuild.ort.left_out import left_out_of
+from edgebuild.ort.left_out import LeftOut, left_out_of
 from edgebuild.ort.runtime import CUDA_PROVIDER, LIBRARY, Runtime
 from edgebuild.ort.unpack import LIBRARIES, is_zip, unpack
 from edgebuild.system.cache import Cache, stamp
 from edgebuild.system.files import sha256_of
-from edgebuild.targets.distributions import ORT_DISTRIBUTIONS, installed_distributions
+from edgebuild.targets.distributions import CUDA_ORT, ORT_DISTRIBUTIONS, importable_from, installed_distributions
 from edgebuild.targets.interpreter import Interpreter
+
+if TYPE_CHECKING:
+    from edgebuild.binary.elf import Elf
 
 _LIBRARY_FOLDERS = ("", "lib", "lib64", "capi", "onnxruntime/capi", "*/lib", "*/lib64")
 _BARE_VERSION = re.compile(r"v?(\d{1,4}\.\d{1,4}(?:\.\d{1,4})?)", re.ASCII)
@@ -47,6 +51,17 @@ def installed_runtime(interpreter: Interpreter, cache: Cache) -> Runtime | None:
             runtime = _remembered(Path(distribution.location, "onnxruntime", "capi"), cache)
             return replace(runtime, kind="installed", name=distribution.name, version=distribution.version)
     return None
+
+
+def left_out_kernels(ort: str | None, interpreter: Interpreter | None, cache: Cache) -> LeftOut | None:
+    """Of the ORT that `find_runtime` finds, without asking pip or hashing an installed one's libraries."""
+    if ort is not None:
+        return named_runtime(ort, cache).left_out
+    installed = importable_from(map(Path, interpreter.path if interpreter else ()))
+    if CUDA_ORT not in installed:
+        return None
+    provider = installed[CUDA_ORT].location / "onnxruntime/capi" / CUDA_PROVIDER
+    return left_out_of(_read_elf(provider).comments) if provider.is_file() else None
 
 
 def library_files(folder: Path) -> list[Path]:
@@ -102,8 +117,6 @@ def _remembered(folder: Path, cache: Cache) -> Runtime:
 
 
 def _read_libraries(folder: Path) -> Runtime:
-    from edgebuild.binary.elf import read_elf  # pyelftools is slow to import, and a remembered answer needs none
-
     files = library_files(folder)
     cores = [path for path in files if path.name.startswith(LIBRARY)]
     if len(cores) > 1:
@@ -115,12 +128,12 @@ def _read_libraries(folder: Path) -> Runtime:
     hashes = {path.name: sha256_of(path) for path in files}
     runtime = Runtime(kind="folder", version="0", path=str(folder), libraries=hashes)
     if cores:
-        core = read_elf(cores[0])
+        core = _read_elf(cores[0])
         runtime = replace(runtime, arch=core.arch)
         if version := _LIBRARY_VERSION.search(" ".join([*core.defined_versions, cores[0].name])):
             runtime = replace(runtime, version=version[1], library_version=version[1])
     if (folder / CUDA_PROVIDER).is_file():
-        provider = read_elf(folder / CUDA_PROVIDER)
+        provider = _read_elf(folder / CUDA_PROVIDER)
         runtime = replace(
             runtime,
             cuda=_major_of("cudart|cublas|cublasLt", provider.needed),
@@ -128,6 +141,12 @@ def _read_libraries(folder: Path) -> Runtime:
             left_out=left_out_of(provider.comments),
         )
     return runtime
+
+
+def _read_elf(path: Path) -> "Elf":
+    from edgebuild.binary.elf import read_elf  # pyelftools is slow to import, and a remembered answer needs none
+
+    return read_elf(path)
 
 
 def _major_of(libraries: str, sonames: Iterable[str]) -> int | None:

@@ -1,5 +1,6 @@
 """Where a wheel must work, and where it is compiled."""
 
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from msgspec import structs
@@ -11,6 +12,7 @@ from edgebuild.options import BuildOptions
 from edgebuild.packages.environment import inspected_interpreter
 from edgebuild.system.cache import Cache
 from edgebuild.targets.cuda import cudnn_outside_the_system, toolkit_at
+from edgebuild.targets.distributions import installed_distributions
 from edgebuild.targets.file import load_target
 from edgebuild.targets.interpreter import find_interpreter
 from edgebuild.targets.machines import Machines
@@ -31,7 +33,10 @@ def find_machines(options: BuildOptions, cache: Cache, target: Target | None = N
         return _through_root(options.sysroot, options, target, cache)
     interpreter = inspected_interpreter(options.python)
     toolkit = toolkit_at(options.cuda_home) if options.cuda_home else None
-    here = _with_toolkit(probe(interpreter, cache), toolkit)
+    with ThreadPoolExecutor(1) as meanwhile:
+        # The plan will need pip's answer, which takes longer than the whole probe, and finds it in the cache.
+        meanwhile.submit(installed_distributions, interpreter, cache)
+        here = _with_toolkit(probe(interpreter, cache), toolkit)
     cudnn_home = SYSTEM_CUDNN_HOME
     if found := cudnn_outside_the_system(here, interpreter.path, toolkit):
         cudnn_home, version = found

@@ -3,7 +3,6 @@
 import os
 import platform
 import shutil
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -12,7 +11,7 @@ from edgebuild.system import process
 from edgebuild.system.cache import Cache
 from edgebuild.system.files import free_bytes
 from edgebuild.targets import capacity, cuda
-from edgebuild.targets.distributions import WATCHED_DISTRIBUTIONS, installed_distributions
+from edgebuild.targets.distributions import WATCHED_DISTRIBUTIONS, importable_from
 from edgebuild.targets.gpu import visible_sm
 from edgebuild.targets.interpreter import Interpreter
 from edgebuild.targets.probe_root import probe_root
@@ -21,16 +20,7 @@ from edgebuild.targets.target import Compiler, Target
 
 
 def probe(interpreter: Interpreter, cache: Cache) -> Target:
-    # Asking pip takes longer than all the rest.
-    with ThreadPoolExecutor(1) as meanwhile:
-        asked = meanwhile.submit(installed_distributions, interpreter, cache)
-        machine = _machine(interpreter, cache)
-        installed = asked.result()
-    packages = {name: installed[name].version for name in WATCHED_DISTRIBUTIONS if name in installed}
-    return replace(machine, packages=packages)
-
-
-def _machine(interpreter: Interpreter, cache: Cache) -> Target:
+    installed = importable_from(map(Path, interpreter.path))
     on_disk = probe_root(Path("/"))
     toolkits = cuda.toolkits_here()
     return replace(
@@ -43,6 +33,7 @@ def _machine(interpreter: Interpreter, cache: Cache) -> Target:
         compilers=compilers_on_path(),
         python=interpreter.version,
         python_headers=interpreter.has_headers,
+        packages={name: installed[name].version for name in WATCHED_DISTRIBUTIONS if name in installed},
         cores=capacity.cores(Root(Path("/")), len(os.sched_getaffinity(0))),
         free_disk_mb=free_bytes(cache.root) // 2**20,
         power_mode=_ask(["nvpmodel", "-q"], r"NV Power Mode: *(.*\S)"),

@@ -18,9 +18,9 @@ from edgebuild.model.providers import missing_cuda
 from edgebuild.model.repairs import make_repairs
 from edgebuild.model.source import local_folder
 from edgebuild.model.survey import Survey
-from edgebuild.ort.locate import find_runtime
+from edgebuild.ort.left_out import LeftOut
+from edgebuild.ort.locate import left_out_kernels
 from edgebuild.ort.operators import installed_operators
-from edgebuild.ort.runtime import Runtime
 from edgebuild.packages.environment import inspected_interpreter
 from edgebuild.system.cache import Cache
 from edgebuild.targets.distributions import CUDA_GENAI
@@ -77,7 +77,7 @@ def check(
             findings += missing_cuda(survey.config)
     if survey.footprint:
         findings += memory_findings(survey.footprint, machine, max_length, genai=versions.genai)
-    findings += _missing_kernels(survey, find_runtime(ort, interpreter, cache), machine)
+    findings += _missing_kernels(survey, left_out_kernels(ort, interpreter, cache), machine)
     return CheckResult(report, machine, findings)
 
 
@@ -92,10 +92,10 @@ def _with_word_of_genai(
     return [*findings, *(finding for finding in complaints.findings() if finding.code not in known)]
 
 
-def _missing_kernels(survey: Survey, runtime: Runtime | None, machine: Target) -> list[Finding]:
-    if runtime is None or runtime.left_out is None:
+def _missing_kernels(survey: Survey, left_out: LeftOut | None, machine: Target) -> list[Finding]:
+    if left_out is None:
         return []
-    findings = list(missing_kernels(survey.kernels, runtime.left_out))
+    findings = list(missing_kernels(survey.kernels, left_out))
     return findings if machine.has_gpu else forced(findings)
 
 
