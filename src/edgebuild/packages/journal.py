@@ -26,7 +26,7 @@ from edgebuild.packages.permissions import listing, require_changeable
 from edgebuild.packages.signals import uninterrupted
 from edgebuild.packages.undo import UndoSteps, plan_undo
 from edgebuild.system.documents import to_json
-from edgebuild.system.files import flush_to_disk, remove, write_atomically
+from edgebuild.system.files import flush_file_system, flush_to_disk, remove, write_atomically
 from edgebuild.system.process import command_line
 
 __all__ = ["COMPLETE", "DRAFT", "FOLDER", "UNFINISHED", "Change", "Journal", "changes_in"]
@@ -72,9 +72,7 @@ class Change:
         """`staged` maps each path that the journal creates to its content, below this change's folder."""
         contents = {place: path.relative_to(self.folder) for place, path in staged.items()}
         (self.folder / "old").mkdir()
-        for path in (self.folder / "new").rglob("*"):
-            if path.is_file():
-                flush_to_disk(path)
+        flush_file_system(self.folder)
         write_atomically(self.folder / FILENAME, to_json(journal))
         displaced: dict[Path, str] = {}
         for entry in self.read().wheels.values():  # a journal that cannot be read back must not be acted on

@@ -1,6 +1,7 @@
 """Files that appear whole or not at all, and files as people save them."""
 
 import contextlib
+import ctypes
 import errno
 import hashlib
 import math
@@ -66,6 +67,16 @@ def flush_to_disk(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def flush_file_system(folder: Path) -> None:
+    """For thousands of new files, each of which would wait for the disk by itself."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        if ctypes.CDLL(None, use_errno=True).syncfs(descriptor):
+            raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()), str(folder))
     finally:
         os.close(descriptor)
 
