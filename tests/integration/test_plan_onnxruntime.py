@@ -128,7 +128,8 @@ def test_the_kernels_follow_the_model(tmp_path):
     in_decoder(lambda decoder: decoder.graph.node.append(experts))(model)
     ort = planned(model=str(model))[0]["onnxruntime"]
     assert (ort.defines["EDGEBUILD_ORT_HEAD_SIZES"], ort.defines["EDGEBUILD_ORT_PLAIN_FLASH"]) == ("16", "OFF")
-    assert ort.left_out == ("flash attention, but for heads of 16",)
+    assert [kernels.split(",")[0] for kernels in ort.left_out] == ["flash attention", "cuDNN's attention"]
+    assert ort.left_out[0] == "flash attention, but for heads of 16"
 
 
 def test_check_knows_what_a_wheel_lacks(tmp_path):

@@ -16,6 +16,7 @@ def with_model_kernels(spec: BuildSpec, kernels: ModelKernels, use: KernelUse) -
     left_out = []
     if spec.defines.get("onnxruntime_USE_FLASH_ATTENTION") != "OFF":
         left_out.append(_other_flash_attention(use))
+    left_out.append("cuDNN's attention, which runs only where a setting asks for it")
 
     # Their sources call one another, so a model that needs one of them gets them all.
     operators = [name for names in kernels.operators.values() for name in names]

@@ -126,7 +126,7 @@ def _compiling_onnxruntime(request: Request, selection: Selection, plan: Plan) -
             yield note(
                 "ort-index-available",
                 f"{wheel.download.index} has had {wheel.title} for this machine. It is a third party's index.",
-                f"To accept it and save the hours, add --ort-index {JETSON_INDEX}.",
+                f"To accept it and save that time, add --ort-index {JETSON_INDEX}.",
             )
 
 
