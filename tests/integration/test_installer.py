@@ -333,8 +333,26 @@ def test_a_running_program_keeps_its_version(venv):
     code = "import demo; print(flush=True); input(); import demo.late; print(demo.late.VERSION)"
     with subprocess.Popen([venv / "bin/python", "-c", code], stdin=-1, stdout=-1, text=True) as program:
         program.stdout.readline()
-        install(tiny_shipment("2"), venv, python=venv / "bin/python")
-        assert (program.communicate("\n")[0], in_use(venv)) == ("1\n", "2")
+        for version in "2345":
+            install(tiny_shipment(version), venv, python=venv / "bin/python")
+        assert (program.communicate("\n")[0], in_use(venv)) == ("1\n", "5")
+    install(tiny_shipment("6"), venv)
+    assert not (releases_of(venv) / "1").exists()
+
+
+def test_a_release_that_was_rolled_back_stays_while_it_runs_and_is_never_returned_to(venv):
+    installer = Installer(sys.executable)
+    for version in "12":
+        install(tiny_shipment(version), venv)
+    code = "print(flush=True); input(); import demo; print(demo.VERSION)"
+    with subprocess.Popen([venv / "bin/python", "-c", code], stdin=-1, stdout=-1, text=True) as program:
+        program.stdout.readline()
+        installer.roll_back(str(venv))
+        install(tiny_shipment("3"), venv)
+        assert installer.roll_back(str(venv)).release == 1
+        assert program.communicate("\n")[0] == "2\n"
+    install(tiny_shipment("4"), venv)
+    assert sorted(path.name for path in releases_of(venv).glob("[0-9]*")) == ["1", "4"]
 
 
 def test_commands_and_data_of_a_wheel_are_installed(venv):

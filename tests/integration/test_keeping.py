@@ -12,7 +12,7 @@ from edgebuild.binary.wheel import read_wheel
 from edgebuild.device.installer import Installer
 from edgebuild.device.kept import Kept
 from edgebuild.device.manifest import Shipment
-from edgebuild.guest.installer.application import modules_of
+from edgebuild.guest.installer.application import command, modules_of
 from edgebuild.guest.installer.install import Choices
 from tests.support import parts
 from tests.support.builds import is_running
@@ -135,10 +135,17 @@ def test_a_kept_application_must_import_on_the_new_stack(venv):
         (["fast.cpython-310-aarch64-linux-gnu.so", "x.libs/libz.so", "x-1.data/scripts/run.py"], ["fast"]),
         (["x-1.data/purelib/app/__init__.py"], ["app"]),
         (["weights.bin"], []),
+        (["tool.py", "company/app/__init__.py"], ["company.app", "tool"]),
     ],
 )
 def test_what_a_wheel_gives_to_import(members, modules, tmp_path):
-    assert modules_of(pure_wheel(tmp_path, "x", "1", dict.fromkeys(members, ""))) == modules
+    assert modules_of(pure_wheel(tmp_path, "x", "1", dict.fromkeys(members, "")), "x") == modules
+
+
+def test_the_modules_of_commands_and_a_package_named_as_its_wheel_are_imported(tmp_path):
+    commands = "[console_scripts]\na = example.cli:main\nb = example.gui:main [gui]\nc = example.__main__:main\n"
+    made = pure_wheel(tmp_path, "example", "1", {"example/__init__.py": "", "INFO/entry_points.txt": commands})
+    assert modules_of(made, "example") == ["example", "example.cli"]
 
 
 def test_the_check_runs_in_the_new_release_and_its_words_stay_text(venv, tmp_path):
@@ -157,9 +164,16 @@ def test_a_check_that_hangs_is_ended_with_all_that_it_started(venv):
     assert (in_use(venv), is_running(int(Path("pid").read_text()))) == ("1", False)
 
 
-@pytest.mark.parametrize("check", ["true && false", "echo 'open", " "])
+@pytest.mark.parametrize(
+    "check",
+    ["true && false", "true; false", "true\nfalse", "true>log", "echo `false`", "echo $(false)", "echo 'open", " "],
+)
 def test_a_check_that_only_a_shell_could_run_is_refused(check):
     assert failure_of(api.deploy, api.DeployOptions(host="unused", check=check)) == (2, "flag-invalid")
+
+
+def test_a_quoted_operator_is_part_of_the_check():
+    assert command("""sh -c 'a && "b"' "c; 'd'" \\;\n""") == ["sh", "-c", 'a && "b"', "c; 'd'", ";"]
 
 
 def test_the_application_of_a_release_of_the_first_installer_is_kept(venv):
@@ -180,6 +194,15 @@ def test_the_new_wheels_are_held_to_what_the_kept_application_requires(venv):
     current, newer = INSTALLER.status(str(venv)).current, [read_wheel(wheel("lib", "2"))]
     assert Kept.of(current, [], new_model=False).limits_on(newer) == ["lib<2"]
     assert Kept.of(current, [read_wheel(app)], new_model=False) == Kept()
+
+
+def test_a_bundle_that_breaks_a_requirement_of_the_kept_application_is_refused(venv):
+    pip = parts.wheel("pip")
+    deploy(shipment(given=[wheel("app", requires=["lib<2"])], needed=[wheel("lib"), pip]), venv)
+    newer = shipment(needed=[wheel("lib", "2"), pip])
+    assert failure_of(deploy, newer, venv) == (3, "application-conflict")
+    assert versions(venv, "lib") == ["1"]
+    assert deploy(newer, venv, force=True).changed
 
 
 @pytest.fixture
@@ -213,6 +236,16 @@ def test_a_device_from_setup_joins_with_nothing_lost(from_setup):
     for version in "234":
         deploy(shipment(version), venv)
     assert (Path(f"{venv}.releases/0.kept/notes.txt").read_text(), versions(venv, "app")) == ("mine", ["edited"])
+
+
+def test_the_systems_packages_stay_visible(from_setup):
+    settings = from_setup / "pyvenv.cfg"
+    settings.write_text(settings.read_text().replace("site-packages = false", "site-packages = true"))
+    for version in "12":
+        deploy(shipment(version), from_setup)
+        assert "include-system-site-packages = true" in settings.read_text()
+    deploy(shipment("2"), from_setup, fresh=True)
+    assert "include-system-site-packages = false" in settings.read_text()
 
 
 def test_an_environment_that_edgebuild_did_not_make_is_left_alone(venv):

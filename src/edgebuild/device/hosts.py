@@ -117,6 +117,9 @@ def _listed_in(path: Path) -> list[str]:
     hosts = [line.partition("#")[0].strip() for line in lines]
     if not any(hosts):
         raise InputError("file-invalid", f"{path} lists no host.", "Write one host on each line.")
+    for number, host in enumerate(hosts, start=1):
+        if host:
+            ssh.require_host_name(host, f"The host in line {number} of {path}")
     return list(filter(None, hosts))
 
 

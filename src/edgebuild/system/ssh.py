@@ -81,11 +81,11 @@ class Connection:
         return process.run(command, stdin=stdin, on_line=on_line, interactive=has_terminal())
 
 
-def require_host_name(host: str) -> None:
+def require_host_name(host: str, where: str = "--host") -> None:
     if not _HOST.fullmatch(host):
         raise InputError(
             "flag-invalid",
-            f"--host cannot be {host!r}.",
+            f"{where} cannot be {host!r}.",
             "Give it user@name, ssh://user@name:port, or a Host of your SSH configuration.",
         )
 

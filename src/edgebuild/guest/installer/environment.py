@@ -1,32 +1,35 @@
 """A new virtual environment with wheels in it. A flashed device may have no pip."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
 import zipfile
 import zlib
 from pathlib import Path
-from typing import Dict, Set
+from typing import Dict, List, Set
 
 from edgebuild.guest.installer.fitness import own_python
 from edgebuild.guest.installer.report import InputError, InstallError
 
 RELEASE_HOOK = "edgebuild-release.pth"
 # A program keeps importing from the release that it started in, wherever the link is turned meanwhile.
+# Its lock keeps that release from being removed until it ends. The folder above is what `edgebuild install` locks.
 _STAY_IN_RELEASE = (
     "import os, sys; sys.path[:] = [os.path.realpath(p) if p.startswith(sys.prefix + '/') else p for p in sys.path]\n"
+    "import fcntl, os, sys; fcntl.flock(os.open(sys.prefix + '/lib', os.O_RDONLY), fcntl.LOCK_SH)\n"
 )
 # Both a shell script and Python, since the kernel cannot take an interpreter with a space in its path.
 _SHEBANG = b"""#!/bin/sh\n'''exec' "$(dirname -- "$(realpath -- "$0")")/python" "$0" "$@"\n' '''\n"""
 
 
-def create_environment(environment: Path, wheels: Dict[str, Path]) -> None:
+def create_environment(environment: Path, wheels: Dict[str, Path], *, system_packages: bool) -> None:
     """`wheels` has the file for each name. Of two wheels with the same file, the later one wins."""
     site = environment / "lib" / f"python{own_python()}" / "site-packages"
     site.mkdir(parents=True)
     (site / RELEASE_HOOK).write_text(_STAY_IN_RELEASE)  # first, since it also marks the folder as the installer's
-    _run_venv(environment)
+    _run_venv(environment, ["--system-site-packages"] if system_packages else [])
     folders = {"purelib": str(site), "platlib": str(site), "scripts": f"{environment}/bin", "data": str(environment)}
     staging = environment / ".staging"
     written: Set[Path] = set()
@@ -41,10 +44,17 @@ def create_environment(environment: Path, wheels: Dict[str, Path]) -> None:
         shutil.rmtree(staging)
 
 
-def _run_venv(environment: Path) -> None:
+def sees_system_packages(environment: Path) -> bool:
+    """JetPack installs OpenCV and TensorRT for the system's Python, so many applications need this."""
+    path = environment / "pyvenv.cfg"
+    settings = path.read_text(encoding="utf-8", errors="replace") if path.is_file() else ""
+    return bool(re.search(r"(?im)^\s*include-system-site-packages\s*=\s*true\s*$", settings))
+
+
+def _run_venv(environment: Path, flags: List[str]) -> None:
     # Not through the environment that is active, which may be the release that this one replaces.
     python = str(Path(sys.executable).resolve())
-    command = [python, "-I", "-m", "venv", "--without-pip", str(environment)]
+    command = [python, "-I", "-m", "venv", "--without-pip", *flags, str(environment)]
     done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, errors="replace", check=False)
     if done.returncode:
         fix = "Check the free disk, and that it can hold symbolic links."

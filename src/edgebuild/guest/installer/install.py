@@ -77,7 +77,7 @@ class Installation:
                 answers = self._make_and_test(release, manifest)
                 self.releases.switch_to(release)
             changed = release is not current
-            self._serve(can_go_back=changed)
+            self._serve(changed=changed)
             with contextlib.suppress(OSError):  # the new release is in use, whatever becomes of the old ones
                 self.releases.prune()
             return _deployment(self.releases, release, changed=changed, results=answers, changes=changes)
@@ -150,7 +150,7 @@ class Installation:
             for file in manifest["files"]:
                 if file["path"].startswith("wheels/"):
                     wheels[file["path"]] = store.path(file["sha256"])
-            create_environment(release.path, wheels)
+            create_environment(release.path, wheels, system_packages=manifest.get("system_packages", False))
             for file in manifest["files"]:
                 if file["path"] not in wheels:
                     store.place(file["sha256"], release.path / file["path"])
@@ -167,33 +167,47 @@ class Installation:
     def _test(self, release: ReleaseFolder, manifest: Manifest) -> List[Event]:
         seconds, report = self.choices.seconds, self.report
         answers = run_smoke_tests(release.path, manifest, seconds, report)
+        self._require_kept_satisfied(release, manifest)
         for name in keeping.applications_of(release.path, manifest):
             wheel = keeping.wheel_of(name, manifest)
             if wheel:
                 kept_from = None if name in self.sent["packages"] else self.releases.link
-                modules = application.modules_of(self.releases.store.path(wheel["sha256"]))
+                modules = application.modules_of(self.releases.store.path(wheel["sha256"]), name)
                 application.require_imports(name, modules, release.path, seconds, report, kept_from=kept_from)
         if self.choices.check:
             application.require_check(self.choices.check, release.path, seconds, report)
         return answers
 
-    def _serve(self, *, can_go_back: bool) -> None:
+    def _require_kept_satisfied(self, release: ReleaseFolder, manifest: Manifest) -> None:
+        """A bundle's wheels were chosen with no knowledge of what this device keeps."""
+        kept = manifest["packages"].keys() - self.sent["packages"].keys()
+        conflicts = application.conflicts(kept, release.path)
+        if conflicts:
+            conflicts -= application.conflicts(kept, self.releases.link)
+        if conflicts:
+            message = "\n".join(["The new wheels do not suit what is kept of the application.", *sorted(conflicts)])
+            fix = "Give wheels that suit each other with --wheel; or keep nothing, with --fresh."
+            if not self.choices.force:
+                raise RefusalError("application-conflict", message, fix)
+            self.report.warning("application-conflict", message, fix)
+
+    def _serve(self, *, changed: bool) -> None:
         service = self.service
         if not self.choices.service:
-            if can_go_back and service.state()["healthy"]:
+            if changed and service.state()["healthy"]:
                 fix = f"Deploy with --service, or on the device: {_RESTART}"
                 self.report.warning("service-not-restarted", "The service still runs the release before.", fix)
             return
         if service.is_up_to_date:
             return
-        was_enabled = service.state()["enabled"]
+        before = service.state()
         # From the switch on, a lost connection must not keep the device from going back.
         with contextlib.suppress(BrokenPipeError):
             self.report.step("Starting the service")
         complaint = service.install(self.releases.folder, self.choices.seconds)
         if complaint is None:
             return
-        outcome = self._go_back(was_enabled) if can_go_back else "The release is the one that was in use before."
+        outcome = self._go_back(before["environment"], was_enabled=before["enabled"], changed=changed)
         raise SmokeError(
             "service-unhealthy",
             f"The service did not become healthy.\n{complaint}\n{outcome}",
@@ -201,17 +215,20 @@ class Installation:
             complaint,
         )
 
-    def _go_back(self, was_enabled: bool) -> str:
-        """Says what the device runs now."""
+    def _go_back(self, served: Optional[str], *, was_enabled: bool, changed: bool) -> str:
+        """To the release that was `served`, since those after it were never tried as a service. Says what runs now."""
         earlier = self.releases.earlier
-        if earlier:
-            self.releases.switch_to(earlier[-1])
-        if not (earlier and was_enabled):
-            self.service.disable()
+        proven = [release for release in earlier if str(release.path.resolve()) == served]
+        if not (proven or changed):
+            return "The release is the one that was in use before."
         if not earlier:
+            self.service.disable()
             return "There is no earlier release, so this one stays, with the service turned off."
-        went_back = f"The device went back to release {earlier[-1].number}"
+        release = (proven or earlier)[-1]
+        self.releases.switch_to(release)
+        went_back = f"The device went back to release {release.number}"
         if not was_enabled:
+            self.service.disable()
             return f"{went_back}."
         if self.service.restart(self.choices.seconds) is None:
             return f"{went_back}, which serves again."

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, Dict, List, Optional, Set
 
 from edgebuild.guest.installer import distributions
+from edgebuild.guest.installer.environment import sees_system_packages
 from edgebuild.guest.installer.manifest import Manifest
 from edgebuild.guest.installer.report import InstallError
 from edgebuild.guest.installer.store import Store
@@ -42,7 +43,7 @@ def with_kept(new: Manifest, environment: Path, before: Manifest) -> Manifest:
         if wheel:
             packages[name] = before["packages"][name]
             files.append(wheel)
-    merged = {**new, "packages": packages, "files": files}
+    merged = {**new, "packages": packages, "files": files, "system_packages": sees_system_packages(environment)}
     if "applications" in new:
         merged["applications"] = sorted({*new["applications"], *applications})
     if before["model"] and not model_files(new):

@@ -30,7 +30,7 @@ def leaves_its_folder(name: str) -> bool:
 def identity(manifest: Manifest) -> object:
     """Two manifests with the same identity make the same release."""
     files = {file["path"]: file["sha256"] for file in manifest["files"]}
-    return files, set(manifest.get("applications", ())), manifest["model"]
+    return files, set(manifest.get("applications", ())), manifest["model"], manifest.get("system_packages", False)
 
 
 def manifest_faults(manifest: Any) -> List[str]:

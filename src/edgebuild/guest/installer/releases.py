@@ -2,6 +2,7 @@
 
 ~/genai leads to ~/genai.releases/7. Turning that link is the only step that a running device sees, and it is atomic.
 Every lower number once passed its tests and was in use. A higher one failed, was cut off or was rolled back.
+No release is removed while a program runs in it. One that was rolled back is then marked, so that no rollback finds it.
 An environment that `setup` made at the link's place becomes release 0, which has no manifest.
 """
 
@@ -21,6 +22,7 @@ from edgebuild.guest.installer.store import Store
 
 KEPT_RELEASES = 3
 _SEAL = ".seal.json"
+_REJECTED = ".rejected"
 _FROM_SETUP = "0"
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
 
@@ -44,6 +46,27 @@ class ReleaseFolder:
             return False
         return (self.path / _SEAL).exists() or any(self.path.glob(f"lib/*/site-packages/{RELEASE_HOOK}"))
 
+    @property
+    def is_rejected(self) -> bool:
+        return (self.path / _REJECTED).exists()
+
+    @property
+    def is_running(self) -> bool:
+        """Whether any Python of this release is alive. Each holds a shared lock on its lib folder."""
+        if not (self.path / "lib").is_dir():
+            return False
+        folder = os.open(self.path / "lib", os.O_RDONLY)
+        try:
+            fcntl.flock(folder, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True
+        finally:
+            os.close(folder)
+        return False
+
+    def reject(self) -> None:
+        (self.path / _REJECTED).touch()
+
     def seal(self, manifest: Manifest) -> None:
         """Note each file's size and date, so that a change shows without reading them."""
         (self.path / _SEAL).write_text(json.dumps(self._stamps_now()))
@@ -65,7 +88,7 @@ class ReleaseFolder:
         foreign = []
         for name, stamp in self._stamps_now().items():
             is_bytecode = Path(name).parent.name == "__pycache__"
-            if sealed.get(name) != stamp and not is_bytecode and name not in (_SEAL, MANIFEST):
+            if sealed.get(name) != stamp and not is_bytecode and name not in (_SEAL, _REJECTED, MANIFEST):
                 foreign.append(name)
         return sorted(foreign)
 
@@ -109,7 +132,7 @@ class Releases:
         current = self.current
         if current is None:
             return []
-        return [release for release in self._all() if release.number < current.number]
+        return [release for release in self._all() if release.number < current.number and not release.is_rejected]
 
     @property
     def is_from_setup(self) -> bool:
@@ -154,7 +177,10 @@ class Releases:
         current = self.current
         for release in self._all():
             if current is None or release.number > current.number:
-                self._retire(release)
+                if release.is_running:
+                    release.reject()
+                else:
+                    self._retire(release)
         highest = max((int(path.stem) for path in numbered), default=0)
         return ReleaseFolder(self.folder / str(highest + 1))
 
@@ -187,8 +213,10 @@ class Releases:
         raise InstallError("nothing-to-roll-back", message, "Check --venv.")
 
     def prune(self) -> None:
-        for release in self.earlier[: 1 - KEPT_RELEASES]:
-            self._retire(release)
+        rejected = [release for release in self._all() if release.is_rejected]
+        for release in [*self.earlier[: 1 - KEPT_RELEASES], *rejected]:
+            if not release.is_running:
+                self._retire(release)
         needed = set()
         for release in self._all():
             manifest = release.manifest
