@@ -53,6 +53,8 @@ def value_type(field: dataclasses.Field[Any]) -> type:
 def convert_field(field: dataclasses.Field[Any], given: object, option: str) -> object:
     """`option` names the value in an error."""
     kind = value_type(field)
+    if field.name == "output" and re.match(r"\w+://", str(given)):
+        raise invalid_value(option, given, "a path on this machine, and copy the result from there")
     if not is_repeatable(field):
         return _convert(given, kind, option)
     items = given if isinstance(given, list | tuple) else [given]
@@ -83,11 +85,11 @@ def paths(one_or_more: StrPath | Sequence[StrPath]) -> list[Path]:
 
 def require_some(option: str, given: object) -> None:
     if not given:
-        raise InputError("flag-missing", f"{option} is required.", "Give at least one.")
+        raise InputError("flag-missing", f"{option} is required.", f"Add {option}; --help says what it takes.")
 
 
 def require_positive(option: str, number: float | None) -> None:
-    if number is not None and number <= 0:
+    if number is not None and not (isinstance(number, int | float) and number > 0):
         raise invalid_value(option, number, "a number above zero")
 
 

@@ -15,7 +15,9 @@ import pytest
 from installer.sources import WheelFile
 
 from edgebuild import api
+from edgebuild.packages.wheelhouse import Wheelhouse
 from edgebuild.publishing.catalogue import load_catalogue
+from edgebuild.system.cache import Cache
 from edgebuild.system.files import sha256_of
 from tests.support import indexes, jetson_wheels, parts, upstream
 from tests.support.binaries import pack
@@ -146,6 +148,38 @@ def test_a_published_file_is_never_replaced(public, tmp_path):
     assert re.findall(r"(?m)^(\S+==\S+)", first.requirements.read_text()) == ["app==1", "fast==1.0+cpu.2"]
 
 
+def test_publishing_an_older_wheel_again_is_the_way_back(public, tmp_path):
+    def offered(index):
+        wheelhouse = Wheelhouse.of(api.doctor(python=parts.python()).target, Cache.default())
+        return [file.version for file in wheelhouse.listing("fast", str(index))]
+
+    old, new = compiled("1.0"), compiled("2.0")
+    for wheel in (old, new):
+        publish(wheel)
+    result = publish(old)
+    assert (offered(result.index), "fast==1.0+cpu" in result.requirements.read_text()) == (["1.0+cpu"], True)
+    assert len(linked_files(tmp_path / "site")) == 2
+    assert offered(publish(new).index) == ["2.0+cpu", "1.0+cpu"]
+
+
+def test_requirements_that_install_are_not_replaced_by_some_that_do_not(public, tmp_path):
+    indexes.publish(public, "base", "1.0")
+    requirements = publish(compiled(metadata="Requires-Dist: base\n")).requirements
+    before = requirements.read_text()
+    with api.listening(api.Recorder()) as heard:
+        publish(compiled("2.0", metadata="Requires-Dist: absent\n"))
+    assert ("index-incomplete" in [finding.code for finding in heard.findings], requirements.read_text()) == (
+        True,
+        before,
+    )
+
+
+def test_an_address_with_no_index_is_an_error_and_not_a_long_build(tmp_path):
+    with indexes.serving(tmp_path) as site:
+        run = edgebuild("setup", "--target", "orin-jp6.2", "--no-model", "--index", f"{site.url}/typo/", expect=4)
+    assert "There is no index at" in run.finding("download-failed")["message"]
+
+
 def test_two_publishers_at_once_lose_nothing(public, tmp_path):
     def run(wheel):
         return edgebuild("publish", "--python", parts.python(), "--wheel", wheel, "--output", "site")
@@ -179,6 +213,7 @@ def test_bad_wheels_and_folders_are_refused_and_nothing_is_written(public, tmp_p
     damaged.write_bytes(damaged.read_bytes().replace(b"sound", b"wrong"))
     assert failure_of(publish, compiled(), damaged) == (2, "wheel-invalid")
     assert failure_of(publish) == (2, "wheel-not-built")
+    assert failure_of(api.PublishOptions, output="s3://bucket/wheels") == (2, "flag-invalid")
     assert not Path("site").exists()
 
     upstream.write_files(tmp_path / "site", {"index.html": "my home page"})

@@ -49,6 +49,11 @@ class IndexClient:
             self._pages[name, index] = [link for link in links if link.belongs_to(name)]
         return self._pages[name, index]
 
+    def require_exists(self, index: str) -> None:
+        """A misspelt address answers for each project as an index does that only lacks it."""
+        if local_path(index) is None and self._transport.page(index, read=False) is None:
+            raise DownloadError("download-failed", f"There is no index at {public_url(index)}.", "Check the address.")
+
     def fetch(self, link: Link, path: Path, sha256: str | None) -> None:
         source = local_path(link.url)
         if source and link.base.startswith("http"):

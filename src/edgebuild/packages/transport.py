@@ -47,8 +47,8 @@ class Transport:
             password = _keyring_password(address, user)
         self._adapter.logins[_origin(address)] = (user, password)
 
-    def page(self, address: str) -> Page | None:
-        """None if there is no such page."""
+    def page(self, address: str, *, read: bool = True) -> Page | None:
+        """None if there is no such page. Without `read`, its content is left empty."""
         timeouts = (min(_CONNECT_SECONDS, self._settings.timeout), self._settings.timeout)
         try:
             with self.session.get(address, headers={"Accept": _ACCEPT}, stream=True, timeout=timeouts) as response:
@@ -56,7 +56,7 @@ class Transport:
                     return None
                 if not response.ok:
                     raise HttpStatusError(address, response.status_code)
-                return Page(response.url, _content(response, self._page_limit))
+                return Page(response.url, _content(response, self._page_limit) if read else b"")
         except (requests.RequestException, ValueError) as cause:
             # The cause is dropped, since its text repeats the address with the password.
             raise DownloadError(

@@ -57,6 +57,10 @@ class Wheelhouse:
             return self._suitable(self._cached_links(name, index))
         return self._suitable(link for link in self._client.links(name, index) if not link.yanked)
 
+    def require_index(self, index: str) -> None:
+        if self._can_reach(index):
+            self._client.require_exists(index)
+
     def download(self, file: IndexFile, index: str | None = None) -> Wheel:
         """The wheel that a listing named, with its hash verified."""
         store = WheelCache.of(self.cache, self.target, index)

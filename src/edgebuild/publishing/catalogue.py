@@ -29,6 +29,7 @@ class Entry(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
     has_record: bool = False
     tested: str = ""
     left_out: tuple[str, ...] = ()
+    yanked: bool = False  # an installer then takes it only if its very version is asked for (PEP 592)
 
     @property
     def record_name(self) -> str:
@@ -40,6 +41,7 @@ class Current(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
     wheels: tuple[str, ...] = ()
     dependencies: tuple[str, ...] = ()
+    complete: bool = False  # whether all that the wheels need is among them
 
 
 class Catalogue(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):

@@ -37,6 +37,8 @@ class Upload:
 @contextlib.contextmanager
 def locked(top: Path) -> Iterator[None]:
     """One publisher at a time. The lock's file also marks the folder as one that `publish` keeps."""
+    if top.is_file():
+        raise InputError("output-in-use", f"{top} is a file, and an index is a folder.", "Give --output a folder.")
     if (top / "index.html").exists() and not (top / _LOCK).exists() and not any(top.glob(f"*/{CATALOGUE}")):
         message = f"{top} has an index.html that `publish` did not write."
         raise InputError("output-in-use", message, "Give --output another folder, such as one inside it.")

@@ -128,6 +128,8 @@ def _on_users_index(
         with contextlib.suppress(DownloadError):
             if wheels := listed(inner_index(index, name)):
                 return wheels
+    if packages:
+        wheelhouse.require_index(index)
     return []
 
 

@@ -10,7 +10,7 @@ from edgebuild.packages.wheelhouse import Wheelhouse
 from edgebuild.publishing import uploads
 from edgebuild.publishing.index import Index, locked
 from edgebuild.publishing.pages import REQUIREMENTS, write_pages
-from edgebuild.publishing.requirements import update_current
+from edgebuild.publishing.requirements import go_back_to, update_current
 from edgebuild.request.target import resolve_target
 from edgebuild.system.cache import Cache
 
@@ -49,6 +49,8 @@ def publish(options: PublishOptions, cache: Cache) -> Publication:
             entry = known or index.add(upload)
             entries.append(entry)
             wheels.append(PublishedWheel(index.path(entry), entry.name, entry.version, entry.sha256, added=not known))
+        if not any(wheel.added for wheel in wheels):
+            go_back_to(index, entries)
         update_current(index, entries, Wheelhouse.of(target, cache, also=str(index.folder)))
         index.save()
         write_pages(index.folder, index.catalogue)
