@@ -71,7 +71,7 @@ class Engine:
         """Each prompt's texts and then its answer, in the order of the prompts."""
         if self._model is None:
             raise ModelError("The model has been closed.")
-        has_vision = "vision" in self._settings
+        has_vision = self._processor is not None
         if request.images and not has_vision:
             raise InvalidRequestError("This model takes no images.")
         if len(request.images) > 1 and self._release < (0, 5):
@@ -114,7 +114,7 @@ class Engine:
         if self._on_cuda:
             drop_page_cache(self._source)  # loading has filled it again, and the KV cache comes next
         self._tokenizer = self._og.Tokenizer(self._model)
-        if "vision" in self._settings:
+        if self._settings.keys() >= {"vision", "embedding"}:
             self._processor = self._model.create_multimodal_processor()
 
     def _encode(self, prompt: str) -> List[int]:

@@ -98,7 +98,7 @@ class ConfiguredFolder:
         for stage in model.values():
             if isinstance(stage, dict):
                 self._configure_stage(stage)
-        if "vision" in model and release == (0, 5):
+        if model.keys() >= {"vision", "embedding"} and release == (0, 5):
             self._keep_colours()
 
     def write_config(self, pad_token: int) -> None:

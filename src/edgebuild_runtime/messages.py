@@ -3,6 +3,7 @@
 import base64
 import dataclasses
 import json
+import numbers
 import re
 from dataclasses import dataclass
 from typing import Any, Dict, Optional, Sequence
@@ -40,6 +41,8 @@ class Sampling:
     seed: Optional[int] = None
 
     def __post_init__(self) -> None:
+        for name in ("temperature", "top_p"):
+            _require(isinstance(getattr(self, name), numbers.Real), f"{name} must be a number.")
         _require(0 <= self.temperature <= _HIGHEST_FACTOR, f"temperature must be from 0 to {_HIGHEST_FACTOR}.")
         _require(0 < self.top_p <= 1, "top_p must be above 0, and at most 1.")
         _require(isinstance(self.top_k, int) and self.top_k >= 0, "top_k must be a whole number, 0 or more.")
@@ -69,11 +72,11 @@ class Request:
         if self.max_new_tokens is not None:
             is_count = isinstance(self.max_new_tokens, int) and self.max_new_tokens > 0
             _require(is_count, "max_new_tokens must be a whole number, 1 or more.")
+        _require(isinstance(self.stop, (list, tuple)), "stop must be a string, or a list of strings.")
         _require(len(self.stop) <= STOP_LIMIT, f"There can be at most {STOP_LIMIT} stop strings.")
         for stop in self.stop:
-            _require(
-                0 < len(stop) <= STOP_CHARACTER_LIMIT, f"A stop string has 1 to {STOP_CHARACTER_LIMIT} characters."
-            )
+            is_usable = isinstance(stop, str) and 0 < len(stop) <= STOP_CHARACTER_LIMIT
+            _require(is_usable, f"A stop string has 1 to {STOP_CHARACTER_LIMIT} characters.")
 
     @classmethod
     def from_fields(cls, fields: Dict[str, Any]) -> "Request":

@@ -10,6 +10,7 @@ from edgebuild_runtime.chat import ChatFormat
 from edgebuild_runtime.engine import Engine, Event, choose_provider
 from edgebuild_runtime.errors import InvalidRequestError, ModelError
 from edgebuild_runtime.folder import environment_model
+from edgebuild_runtime.genai import import_genai
 from edgebuild_runtime.messages import Answer, Message, Request, Sampling, Text
 
 
@@ -49,6 +50,8 @@ class Model:
         max_length: Optional[int] = None,
     ) -> None:
         self.provider = choose_provider(provider)
+        if self.provider == "cuda" and not import_genai().is_cuda_available():
+            raise ModelError("This genai was built without CUDA. Leave the provider out, or run `edgebuild setup`.")
         if path is None:
             path = environment_model(Path(sys.prefix), self.provider)
         self.path = Path(path).expanduser().absolute()
@@ -98,7 +101,7 @@ class Model:
 
         Each image is a path, a file's bytes, a Pillow image or a NumPy frame in RGB. `history` has the earlier turns.
         """
-        if not all(isinstance(message, Message) for message in history):
+        if not isinstance(history, (list, tuple)) or not all(isinstance(message, Message) for message in history):
             raise InvalidRequestError("Give the history as a list of edgebuild_runtime.Message.")
         messages = [*history, Message("user", prompt, images)]
         if system:

@@ -186,6 +186,10 @@ REFUSALS = {
     "five stop strings": ({"stop": list("abcde")}, "request_invalid"),
     "tools": ({"tools": [{"type": "function"}]}, "unsupported"),
     "two choices": ({"n": 2}, "unsupported"),
+    "speech": ({"modalities": ["text", "audio"]}, "unsupported"),
+    "a tool that is required": ({"tool_choice": "required"}, "unsupported"),
+    "TGI's parameters beside messages": ({"parameters": {"max_new_tokens": 1}}, "unsupported"),
+    "a number as content": ({"messages": [{"role": "user", "content": 3}]}, "request_invalid"),
     "nine images": ({"messages": question(*[data_url()] * 9)}, "too_many_images"),
     "many pixels": ({"messages": question(data_url(0, (8000, 7000), "1"))}, "image_too_large"),
     "no picture": ({"messages": question("data:image/png;base64,aGVsbG8=")}, "image_invalid"),
@@ -205,6 +209,22 @@ def test_bad_requests_are_refused_in_each_apis_shape(vision, fields, code):
     refusal = vision.send("POST", "/invocations", json=body)
     assert (refusal.status_code, refusal.json()) == (422, {"error": error["message"], "error_type": "validation"})
     assert vision.worker() == worker
+
+
+def test_an_image_may_be_a_bare_url_or_have_a_description(vision):
+    content = [{"type": "image_url", "image_url": data_url()}]
+    chat = vision.send("POST", CHAT, json={"messages": [{"role": "user", "content": content}]})
+    assert chat.json()["choices"][0]["message"]["content"] == "mostly red"
+    bare, described = (
+        tgi_client(vision).text_generation(f"![{text}]({data_url()})", return_full_text=False)
+        for text in ("", "a disc")
+    )
+    assert described == bare
+
+
+def test_a_count_of_no_logprobs_still_asks_for_some(vision):
+    refusal = vision.send("POST", "/v1/completions", json={"prompt": "Hello", "logprobs": 0})
+    assert refusal.json()["error"]["param"] == "logprobs"
 
 
 def test_the_clients_raise_their_own_errors(vision):

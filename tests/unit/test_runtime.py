@@ -123,6 +123,8 @@ def test_a_stream_ends_before_the_first_stop_string_however_the_text_is_cut(piec
     [
         lambda: Sampling(float("nan")),
         lambda: Sampling(top_p=0),
+        lambda: Sampling(None),
+        lambda: Request(["Hi"], stop=None),
         lambda: Request(["cut\0here"]),
         lambda: Request(["Hi"], stop=[""]),
         lambda: Request(["Hi"], max_new_tokens=0),

@@ -58,7 +58,9 @@ def test_listening_further_without_a_key_is_warned_of(started, monkeypatch, capl
     assert [finding.code for finding in recorder.findings] == ["serve-unprotected"]
 
 
-@pytest.mark.parametrize("content", [b"", b"\n", b"two words", b"\xff", b"k" * 5000], ids=range(5))
+@pytest.mark.parametrize(
+    "content", [b"", b"\n", b"two words", b"\xff", b"k" * 5000, b"EDGEBUILD_API_KEY=k"], ids=range(6)
+)
 def test_an_unusable_key_never_leaves_the_server_open(tmp_path, content):
     (tmp_path / "key").write_bytes(content)
     with pytest.raises(ApiKeyError):

@@ -58,6 +58,10 @@ class _Options(Shape):
         "response_format": ({"type": "text"},),
         "echo": (False,),
         "suffix": ("",),
+        "min_p": (0,),
+        "modalities": (["text"],),
+        "tool_choice": ("none", "auto"),
+        "parameters": ({},),  # TGI's, which have no effect beside messages or a prompt
     }
 
     stream: bool = False
@@ -95,6 +99,11 @@ class _Part(Shape):
     text: Optional[str] = None
     image_url: Optional[_ImageUrl] = None
 
+    @field_validator("image_url", mode="before")
+    @classmethod
+    def _from_bare_url(cls, image: object) -> object:
+        return {"url": image} if isinstance(image, str) else image
+
     @model_validator(mode="after")
     def _is_whole(self) -> "_Part":
         if getattr(self, self.type) is None:
@@ -109,6 +118,8 @@ class _Message(Shape):
     @field_validator("content", mode="before")
     @classmethod
     def _as_parts(cls, content: object) -> object:
+        if not isinstance(content, (str, list)):
+            raise ValueError("it must be a string, or a list of parts")
         return [{"type": "text", "text": content}] if isinstance(content, str) else content
 
     @property
@@ -130,6 +141,9 @@ class _ChatBody(_Options):
 
 
 class _CompletionBody(_Options):
+    # Here logprobs is a count of alternatives, so even 0 asks for something.
+    unsupported: ClassVar[Dict[str, Tuple[object, ...]]] = {**_Options.unsupported, "logprobs": ()}
+
     prompt: str = Field(min_length=1)
     max_tokens: int = Field(default=16, ge=1)  # OpenAI's default, for this route only
 

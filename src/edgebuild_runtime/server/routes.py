@@ -141,6 +141,11 @@ class Routes:
                 raise invalid(str(cause), code=cause.code) from cause
             except ModelError as cause:
                 raise RequestError(500, cause.code, str(cause)) from cause
+            except RequestError:
+                raise
+            except Exception as cause:  # a model's template or an image's decoder can raise anything
+                _log.exception("A request could not be prepared.")
+                raise RequestError(500, "internal-error", "The server failed. Its log has the cause.") from cause
             job = Job(work.encode(), work.max_new_tokens)
             self._supervisor.submit(job)
         try:

@@ -84,9 +84,10 @@ def read_api_key(file: Optional[Path]) -> Optional[str]:
         key = os.environ[API_KEY_VARIABLE]
     else:
         return None
-    if not _API_KEY.fullmatch(key.strip()):
+    if not _API_KEY.fullmatch(key.strip()) or key.lstrip().startswith(f"{API_KEY_VARIABLE}="):
         raise ApiKeyError(
             f"{file or API_KEY_VARIABLE} holds no usable API key.",
-            "A key is 1 to 1,024 ASCII characters without spaces, such as the output of `openssl rand -hex 24`.",
+            "A key is 1 to 1,024 ASCII characters without spaces, such as the output of `openssl rand -hex 24`. "
+            "Its file holds only the key, in UTF-8.",
         )
     return key.strip()

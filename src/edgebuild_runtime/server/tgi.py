@@ -20,7 +20,7 @@ from edgebuild_runtime.server.calls import (
 from edgebuild_runtime.server.failures import RequestError
 from edgebuild_runtime.server.job import Answer, Token
 
-_IMAGE = re.compile(r"!\[\]\(([^()]*)\)")
+_IMAGE = re.compile(r"!\[[^\[\]]*\]\(([^()]*)\)")
 _STATUSES = {400: 422, 500: 424}
 _ERROR_TYPES = {401: "unauthorized", 403: "forbidden", 429: "overloaded", 500: "generation", 503: "unavailable"}
 _FINISH_REASONS = {"length": "length", "stop": "stop_sequence"}
@@ -41,6 +41,7 @@ class _Parameters(Shape):
         "decoder_input_details": (False,),
         "adapter_id": (),
         "grammar": (),
+        "stop_sequences": ([],),
         "truncate": (),
         "typical_p": (),
     }

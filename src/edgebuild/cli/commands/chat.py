@@ -15,6 +15,7 @@ from edgebuild.cli.commands.run import AnswerFlags
 from edgebuild.cli.flags import flag
 from edgebuild.errors import InputError, RefusalError
 from edgebuild.option_values import absolute_path
+from edgebuild.system.files import decode_text
 
 _LINE_LIMIT = 2**20
 _HELP = "/image FILE shows a picture with the next message, /clear starts again, and /exit or Ctrl-D ends."
@@ -146,4 +147,4 @@ def _piped_lines() -> Iterator[str]:
             return
         if len(line) > _LINE_LIMIT:
             raise InputError("file-too-large", "A line of the input is longer than 1 MiB.", "Give a message a line.")
-        yield line.decode("utf-8-sig", errors="surrogateescape").strip()
+        yield decode_text(line).strip()
