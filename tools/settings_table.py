@@ -20,14 +20,16 @@ RELEASES = """
     0.11.3 0.11.4 0.12.0 0.12.1 0.12.2 0.13.0 0.13.1 0.13.2 0.14.0 0.14.1 0.15.0 0.15.1 0.15.2 0.16.0 0.17.0 0.17.1
     0.18.0
 """.split()  # noqa: SIM905 - a list would take a line for each
-SAMPLES = ("a", 1, True, [], {})
+SAMPLES = ("ORT_ENABLE_ALL", 1, True, [], {})  # graph_optimization_level takes only such a string
 # The model builder's source names most keys and types; it does not write these.
 MORE_WORDS = """
     visual_features image_features audio_features pixel_values image_sizes config_filename adapter_filename vision
     embedding speech encoder sep_token_id decoder_start_token_id intra_op_num_threads inter_op_num_threads batch_size
     enable_cpu_mem_arena enable_mem_pattern log_severity_level enable_profiling graph_optimization_level random_seed
     pipeline run_options use_env_allocators gpt2 llama mistral gemma gemma2 gemma3 gemma3_text phi phi3 phi3small phimoe
-    phi3v phi4mm qwen2 qwen3 granite nemotron chatglm olmo smollm3 gptoss whisper
+    phi3v phi4mm qwen2 qwen3 granite nemotron chatglm olmo smollm3 gptoss whisper custom_ops_library config_entries
+    disable_cpu_ep_fallback disable_quant_qdq enable_quant_qdq_cleanup ep_context_enable ep_context_embed_mode
+    ep_context_file_path use_deterministic_compute
 """
 
 

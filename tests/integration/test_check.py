@@ -96,6 +96,12 @@ FAULTS = {
     "pattern": (faults.pattern_by_letter_case, MIDDLE, "Invalid regex", "model-tokenizer-pattern"),
     "class": (faults.tokenizer_setting(tokenizer_class="Mine"), NEWEST, "Unsupported tokenizer", "model-tokenizer"),
     "type": (configured({"model.vision": None}), MIDDLE, "Protobuf parsing failed", "model-type"),
+    "processor": (
+        lambda folder: (folder / "processor_config.json").write_text("{}"),
+        NEWEST,
+        "'processor' not found",
+        "model-config-value",
+    ),
     "end token": (
         configured({"model.eos_token_id": 10**8, "search.min_length": 64}),
         OLDEST,
@@ -111,6 +117,16 @@ def test_check_refuses_what_the_runtime_fails_on(tmp_path, judge, damage, releas
     damage(model)
     assert judge(model, release) == {f"error {code}"}
     assert re.search(failure, said := bare_genai(model, release), re.DOTALL), said
+
+
+def test_what_genai_passes_over_is_no_reason_to_refuse_a_text_model(tmp_path, judge):
+    model = tiny_text_model(tmp_path / "model")
+    edit_config(model, {"model.vision": {"filename": "absent.onnx"}, "search.max_length": 10**5})
+    with (model / "genai_config.json").open("a") as config:
+        config.write("}")
+    assert judge(model, NEWEST) == {"warning model-stage-unused", "warning model-search"}
+    [answer] = edgebuild("run", "--model", model, "--prompt", "Hi", "--python", genai_python(NEWEST)).json["results"]
+    assert answer["text"] == "no image"
 
 
 @pytest.mark.parametrize("provider", ["dml", "cuda"])

@@ -35,6 +35,12 @@ EDITS = {
     "misspelt key": configured({"search.topk": 1}),
     "own buffers": configured({"search.past_present_share_buffer": False}),
     "long search": configured({"search.max_length": 10**5}),
+    "no beams": configured({"search.num_beams": 0}),
+    "optimisation": configured({"model.decoder.session_options.graph_optimization_level": "ORT_ENABLE_BASIC"}),
+    "misspelt optimisation": configured({"model.decoder.session_options.graph_optimization_level": "ALL"}),
+    "second end token": faults.second_end_token_outside,
+    "dangling input": faults.dangling_input,
+    "unused weight": faults.unused_weight_without_its_file,
     "KV heads": configured({"model.decoder.num_key_value_heads": 4}),
     "heads": configured({"model.decoder.num_attention_heads": 8}),
     "head size": configured({"model.decoder.head_size": 8}),
@@ -44,7 +50,7 @@ EDITS = {
     "logits' name": configured({"model.decoder.outputs.logits": "scores"}),
 }
 # A warning that tells the user that their own program will fail agrees with a genai that does.
-FORETELLS_FAILURE = {"model-provider"}
+FORETELLS_FAILURE = {"model-provider", "model-search"}
 
 
 def genai_answers(model, release):

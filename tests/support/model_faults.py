@@ -186,3 +186,22 @@ def data_at(location):
                 entry.value = location
 
     return move
+
+
+@in_decoder
+def dangling_input(model):
+    model.graph.node.append(helper.make_node("Add", ["inputs_embeds", "nowhere"], ["sum"]))
+
+
+@in_decoder
+def unused_weight_without_its_file(model):
+    unused = TensorProto(name="unused", data_type=TensorProto.FLOAT, dims=[4], data_location=TensorProto.EXTERNAL)
+    unused.external_data.add(key="location", value="absent.data")
+    model.graph.initializer.append(unused)
+
+
+def second_end_token_outside(folder):
+    def change(config):
+        config["model"]["eos_token_id"] = [config["model"]["eos_token_id"], 10**5]
+
+    edit_json(folder / "genai_config.json", change)

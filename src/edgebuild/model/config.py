@@ -51,6 +51,11 @@ class Model(msgspec.Struct, frozen=True, kw_only=True):
 class Search(msgspec.Struct, frozen=True):
     max_length: Size = 0
     past_present_share_buffer: bool = False
+    do_sample: bool = False
+    top_k: float = 0
+    top_p: float = 0
+    num_beams: float = 1
+    batch_size: float = 1
 
 
 class Config(msgspec.Struct, frozen=True):
@@ -91,11 +96,13 @@ def read_document(path: Path, limit: int = CONFIG_LIMIT) -> Document:
 
 
 def parse_document(content: bytes, path: Path) -> Document:
-    # Other files' readers tell 1.0 from 1, so a repair of those must keep the difference.
-    number = _whole_if_possible if path.name == CONFIG_NAME else float
     try:
         text = decode_text(content).rstrip("\x1a\0 \n")  # DOS editors end a file with Ctrl-Z
-        document = json.loads(text, parse_float=number)
+        if path.name == CONFIG_NAME:
+            # genai takes 4096.0 for a length, and reads no further than the closing brace.
+            document, _ = json.JSONDecoder(parse_float=_whole_if_possible).raw_decode(text.lstrip())
+        else:
+            document = json.loads(text)
         if "\\ud" in text or "\\uD" in text:
             json.dumps(document, ensure_ascii=False).encode()  # raises on half of a surrogate pair
     except (ValueError, RecursionError) as cause:
@@ -117,7 +124,6 @@ def read_config(folder: Path) -> Config:
 
 
 def _whole_if_possible(text: str) -> float:
-    """genai has one kind of number, so it takes 4096.0 for a length."""
     number = float(text)
     return int(number) if number.is_integer() and abs(number) < 2**53 else number
 

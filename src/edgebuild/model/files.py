@@ -35,6 +35,11 @@ class ModelFiles:
         self._survey.demands += demands_of(name, graph)
         if fault := type_fault(name, graph):
             self._survey.faults.append(fault)
+        if undefined := graph.undefined_values:
+            message = (
+                f"ONNX Runtime cannot load {name}.\nA node reads {undefined[0]}, which nothing in the graph gives."
+            )
+            self._survey.faults.append(error("model-graph-broken", message, "Export the model again."))
         for location, needed in graph.data_files.items():
             data = self.find(str(Path(name).parent / location), wanted_by=name)
             if not data:

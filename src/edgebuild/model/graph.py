@@ -43,6 +43,13 @@ class _Attribute(NamedTuple):
     number: int
 
 
+class _Tensor(NamedTuple):
+    name: str
+    element_type: int
+    data_file: str  # empty if the data is in the graph's own file
+    data_end: int
+
+
 class Port(NamedTuple):
     """An input or output. None stands for a size that is symbolic or unknown."""
 
@@ -64,10 +71,17 @@ class Graph:
     inputs: dict[str, Port] = field(default_factory=dict)  # those that must be fed
     outputs: dict[str, Port] = field(default_factory=dict)
     readers: defaultdict[str, set[str]] = field(default_factory=lambda: defaultdict(set))  # value to operators
+    defined: set[str] = field(default_factory=set)  # the values that a node gives, or that are constant
     data_files: dict[str, int] = field(default_factory=dict)  # each with the size that it must at least have
     attention_options: set[str] = field(default_factory=set)  # those that some node switches on
     attention_heads: int = 0  # as a fused attention operator states them
     file_bytes: int = 0
+
+    @property
+    def undefined_values(self) -> list[str]:
+        """Those that a node reads and nothing gives. An empty name stands for an optional input."""
+        read = {name for node in self.nodes for name in node.inputs}
+        return sorted(read - self.defined - self.inputs.keys() - {""})
 
 
 def type_name(element_type: int) -> str:
@@ -115,20 +129,27 @@ class _GraphReader:
     def _graph(self, message: Value, depth: int) -> None:
         if depth > DEPTH_LIMIT:
             raise MalformedError(f"Its subgraphs nest more than {DEPTH_LIMIT} deep, which is the limit.")
-        constants: dict[str, int] = {}
+        constants: list[_Tensor] = []
         for number, value in self.reader.fields(message):
             if number == 1:  # node
                 self._node(value, depth)
             elif number == 5:  # initializer
-                name, element_type = self._tensor(value)
-                constants[name] = element_type
+                constants.append(self._tensor(value))
+            elif number == 15:  # sparse_initializer
+                constants += map(self._tensor, self.reader.all(value, 1))
             elif number in (11, 12) and depth == 0:  # input, output
                 ports = self.result.inputs if number == 11 else self.result.outputs
                 info = self._fields(value)
                 ports[self._text(info.get(1))] = self._port(info.get(2))
+        for constant in constants:
+            # ONNX Runtime drops a weight that nothing uses before it looks for the data.
+            if depth or constant.name in self.result.readers or constant.name in self.result.outputs:
+                self._need_data(constant)
         if depth == 0:
-            self.result.constant_types |= constants
-            self.result.inputs = {name: port for name, port in self.result.inputs.items() if name not in constants}
+            types = {constant.name: constant.element_type for constant in constants}
+            self.result.constant_types |= types
+            self.result.defined |= types.keys()
+            self.result.inputs = {name: port for name, port in self.result.inputs.items() if name not in types}
 
     def _node(self, message: Value, depth: int) -> None:
         parts = defaultdict(list)
@@ -148,9 +169,11 @@ class _GraphReader:
         for name in inputs:
             self.result.readers[name].add(use.kind)
         if depth == 0:
-            name, output = (self._text(parts[number][0]) if parts[number] else "" for number in (3, 2))
+            name = self._text(parts[3][0]) if parts[3] else ""
+            outputs = [*map(self.reader.text, parts[2])] or [""]
+            self.result.defined.update(outputs)
             cast_to = attributes.get("to", 0) if use.operator == "Cast" else 0
-            self.result.nodes.append(Node(use, name, inputs, output, cast_to))
+            self.result.nodes.append(Node(use, name, inputs, outputs[0], cast_to))
 
     def _attribute(self, message: Value, depth: int) -> _Attribute:
         name, bits = "", 0
@@ -160,15 +183,14 @@ class _GraphReader:
             elif number in (2, 3):  # f, i
                 bits = integer(value)
             elif number in (5, 10):  # t, tensors
-                self._tensor(value)
+                self._need_data(self._tensor(value))
             elif number in (6, 11):  # g, graphs
                 self._graph(value, depth + 1)
         if 0 < bits < 2**31 and name in _ATTENTION_OPTIONS:
             self.result.attention_options.add(name)
         return _Attribute(name, bits)
 
-    def _tensor(self, message: Value) -> tuple[str, int]:
-        """Its name and its type."""
+    def _tensor(self, message: Value) -> _Tensor:
         name, element_type, external, place = "", 0, False, {}
         for number, value in self.reader.fields(message):
             if number == 2:  # data_type
@@ -180,13 +202,17 @@ class _GraphReader:
                 place[self._text(entry.get(1))] = self._text(entry.get(2))
             elif number == 14:  # data_location
                 external = value == 1
-        if external:
-            numbers = [place.get("offset", "0"), place.get("length", "0")]
-            if not place.get("location") or not all(text.isdecimal() and len(text) < 20 for text in numbers):
-                raise MalformedError(f"The tensor {name} does not say where its data is.")
-            files = self.result.data_files
-            files[place["location"]] = max(files.get(place["location"], 0), sum(map(int, numbers)))
-        return name, element_type
+        if not external:
+            return _Tensor(name, element_type, "", 0)
+        numbers = [place.get("offset", "0"), place.get("length", "0")]
+        if not place.get("location") or not all(text.isdecimal() and len(text) < 20 for text in numbers):
+            raise MalformedError(f"The tensor {name} does not say where its data is.")
+        return _Tensor(name, element_type, place["location"], sum(map(int, numbers)))
+
+    def _need_data(self, tensor: _Tensor) -> None:
+        files = self.result.data_files
+        if tensor.data_file:
+            files[tensor.data_file] = max(files.get(tensor.data_file, 0), tensor.data_end)
 
     def _port(self, type_proto: Value | None) -> Port:
         tensor = self._fields(self._fields(type_proto).get(1))

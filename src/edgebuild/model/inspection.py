@@ -1,7 +1,9 @@
 """Reading a model's folder into a Survey. No weights are loaded."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable
 from pathlib import Path
+
+from msgspec import structs
 
 from edgebuild.findings import Finding, error, warning
 from edgebuild.model import repairs, settings, tokenizers, wiring
@@ -16,6 +18,7 @@ from edgebuild.model.config import (
     parse_config,
     parse_document,
 )
+from edgebuild.model.config_values import value_faults
 from edgebuild.model.demands import ort_needs
 from edgebuild.model.exports import export_need
 from edgebuild.model.files import ModelFiles
@@ -24,7 +27,7 @@ from edgebuild.model.kernels import kernel_use
 from edgebuild.model.needs import Need
 from edgebuild.model.providers import foreign_providers
 from edgebuild.model.repairs import Repair
-from edgebuild.model.stages import named_graphs
+from edgebuild.model.stages import TEXT_TYPES, named_graphs
 from edgebuild.model.survey import Caution, Survey
 from edgebuild.system.files import decode_text, read_limited
 from edgebuild_runtime.memory import Footprint
@@ -46,16 +49,19 @@ class _Inspection:
             return survey
         config = parse_config(document, self.folder / CONFIG_NAME)
         survey.config = document
-        survey.faults += _config_faults(config, document)
+        self._add(value_faults(config, document))
         survey.faults += foreign_providers(document)
         self._settings(config)
         self._tokenizer()
-        if config.model.vision:
-            self._processor(config.model.vision.config_filename)
         graphs = self._graphs()
         survey.needs += ort_needs(survey.demands)
-        if not any(fault.code == "model-type" for fault in survey.faults):
-            self._wiring(config, graphs)
+        if fault := _type_fault(config, graphs.get("decoder")):
+            survey.faults.append(fault)
+        else:
+            config = self._as_loaded(config)
+            self._add(wiring.mismatches(config, graphs))
+        if config.model.vision:
+            self._processor(config.model.vision.config_filename)
         if "decoder" in graphs:
             self._shared_buffer(config, graphs["decoder"])
         survey.footprint = _footprint(config, graphs.get("decoder"), self.files.weights)
@@ -113,20 +119,34 @@ class _Inspection:
                 graphs[stage] = graph
         return graphs
 
+    def _as_loaded(self, config: Config) -> Config:
+        """A text model's config may still have the stages of the vision model that it was taken from."""
+        if config.model.type not in TEXT_TYPES:
+            return config
+        if config.model.embedding:
+            reason = f"{CONFIG_NAME} gives a text model an embedding stage, which genai 0.18 refuses."
+            self.survey.needs.append(Need("genai", "<0.18", "model-type", reason))
+        return structs.replace(config, model=structs.replace(config.model, vision=None, embedding=None))
+
     def _processor(self, name: str) -> None:
-        if "'ConvertRGB'" in repr(self._document(name)):
+        document = self._document(name)
+        if document is not None and "processor" not in document:
+            message = f'{name} has no "processor", so genai cannot prepare a picture.'
+            self.survey.faults.append(error("model-config-value", message, "Use the file of the model's ONNX export."))
+        if "'ConvertRGB'" in repr(document):
             message = f"genai 0.5 swaps red and blue with this model.\n{name} has a ConvertRGB step."
             fix = "`edgebuild run` leaves that step out. For your own programs, remove it or use genai 0.6 or newer."
             self.survey.cautions.append(Caution("==0.5.*", warning("model-colours", message, fix)))
 
-    def _wiring(self, config: Config, graphs: dict[str, Graph]) -> None:
-        for mismatch in wiring.mismatches(config, graphs):
-            if isinstance(mismatch, Need):
-                message = f"Older releases of genai fail on this config.\n{mismatch.reason}"
-                self.survey.needs.append(mismatch)
-                self.survey.cautions.append(Caution(mismatch.versions, warning("model-shapes", message, CORRECT)))
+    def _add(self, faults: Iterable[Finding | Need]) -> None:
+        """A release that meets a Need still gets a warning."""
+        for fault in faults:
+            if isinstance(fault, Need):
+                message = f"Other releases of genai fail on this config.\n{fault.reason}"
+                self.survey.needs.append(fault)
+                self.survey.cautions.append(Caution(fault.versions, warning(fault.code, message, CORRECT)))
             else:
-                self.survey.faults.append(mismatch)
+                self.survey.faults.append(fault)
 
     def _shared_buffer(self, config: Config, decoder: Graph) -> None:
         if fault := repairs.shared_buffer_fault(config, decoder):
@@ -148,34 +168,16 @@ class _Inspection:
         return document
 
 
-def _config_faults(config: Config, document: Document) -> Iterator[Finding]:
-    model = config.model
-    required = {
-        "model.type": model.type,
-        "model.vocab_size": model.vocab_size,
-        "model.context_length": model.context_length,
-        "model.decoder.filename": model.decoder.filename or "pipeline" in document["model"]["decoder"],
-    }
-    missing = [key for key, value in required.items() if not value]
-    if missing:
-        yield error("model-config-value", f"{CONFIG_NAME} lacks {', '.join(missing)}.", CORRECT)
-        return
-    if config.search.max_length > model.context_length:
-        message = f"search.max_length, {config.search.max_length}, is above context_length, {model.context_length}."
-        yield error("model-config-value", message, CORRECT)
-    outside = [token for token in config.end_tokens if not 0 <= token < model.vocab_size]
-    if outside:
-        message = f"The end token {outside[0]} is outside the vocabulary of {model.vocab_size} tokens."
-        yield error("model-config-value", message, CORRECT)
-    graphs = [name for name, stage in config.stages.items() if stage.filename]
-    if model.type == "phi3v" and len(graphs) < 3:
-        message = (
-            f"model.type is phi3v, which needs vision, embedding and decoder graphs.\nIt has: {', '.join(graphs)}."
-        )
-        yield error("model-type", message, f'For a text model, set the type to its own, such as "phi3". {CORRECT}')
-    elif model.type in ("phi", "phi3", "llama", "mistral", "gemma", "gemma2", "qwen2") and "vision" in graphs:
-        message = f"model.type is {model.type}, a text model, but the config has a vision graph."
-        yield error("model-type", message, 'For Phi-3-vision, set the type to "phi3v".')
+def _type_fault(config: Config, decoder: Graph | None) -> Finding | None:
+    kind = config.model.type
+    named = [name for name, stage in config.stages.items() if stage.filename]
+    if kind == "phi3v" and len(named) < 3:
+        message = f"model.type is phi3v, which needs vision, embedding and decoder graphs.\nIt has: {', '.join(named)}."
+        return error("model-type", message, f'For a text model, set the type to its own, such as "phi3". {CORRECT}')
+    if kind in TEXT_TYPES and "vision" in named and not (decoder and wiring.takes_tokens(config, decoder)):
+        message = f"model.type is {kind}, a text model, but the config has a vision graph."
+        return error("model-type", message, 'For Phi-3-vision, set the type to "phi3v".')
+    return None
 
 
 def _footprint(config: Config, graph: Graph | None, weight_files: set[Path]) -> Footprint:

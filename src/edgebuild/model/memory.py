@@ -23,7 +23,7 @@ def memory_findings(
     if not target.memory_mb:
         return []
     useful = min(USEFUL_LENGTH, footprint.context_length)
-    length = max_length or max(footprint.preallocated_length, useful)
+    length = max_length or min(max(footprint.preallocated_length, useful), footprint.context_length)
     terms = footprint.terms(length, target.memory_mb, on_cuda=bool(target.sm), genai=genai)
     listed = ", ".join(f"{human_size(size)} for {name}" for name, size in terms.items() if size)
     sums = (

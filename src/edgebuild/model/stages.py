@@ -6,7 +6,7 @@ from typing import NamedTuple
 from edgebuild.model.config import Document
 
 _DEEPEST_PIPELINE = 4
-_TEXT_TYPES = frozenset(
+TEXT_TYPES = frozenset(
     """chatglm decoder gemma gemma2 gemma3_text gpt2 gptoss granite llama mistral nemotron olmo phi phi3 phi3small
     phimoe qwen2 qwen3 smollm3""".split()  # noqa: SIM905
 )
@@ -32,7 +32,7 @@ def _stages_of(model_type: object) -> tuple[str, ...] | None:
     """None stands for all that the config has."""
     if model_type == "phi3v":
         return ("vision", "embedding", "decoder")
-    return ("decoder",) if model_type in _TEXT_TYPES else None
+    return ("decoder",) if model_type in TEXT_TYPES else None
 
 
 def _filenames(stage: str, content: object, depth: int) -> Iterator[tuple[str, str]]:

@@ -18,7 +18,9 @@ from edgebuild_runtime.memory import Footprint
 _FIXES = {
     "model-export": "`edgebuild pull --model phi-3-vision` takes the export that suits the installed genai; "
     "or `edgebuild build --model` builds the genai that suits this one.",
+    "model-config-value": CORRECT,
     "model-shapes": CORRECT,
+    "model-type": CORRECT,
 }
 
 

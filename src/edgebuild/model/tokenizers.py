@@ -41,6 +41,10 @@ class Complaints(msgspec.Struct, frozen=True):
     def findings(self) -> Iterator[Finding]:
         if self.tokenizer:
             fix = "Use a newer genai, or the tokenizer's files from an export that was made for this one."
+            if "type must be string, but is array" in self.tokenizer:
+                fix = (
+                    "If chat_template in tokenizer_config.json is a list, replace it with its default template's text."
+                )
             yield error("model-tokenizer", f"The installed genai refuses the tokenizer.\n{self.tokenizer}", fix)
         if self.template:
             yield _template_warning(self.template)

@@ -55,6 +55,11 @@ def kv_caches(stage: Stage, graph: Graph) -> dict[str, Port]:
     return {name: port for name, port in graph.inputs.items() if pattern.fullmatch(name)}
 
 
+def takes_tokens(config: Config, decoder: Graph) -> bool:
+    """A vision model's decoder takes embeddings instead."""
+    return _name(config.model.decoder.inputs, "input_ids") in decoder.inputs
+
+
 def _name(names: Mapping[str, object], role: str) -> str:
     return str(names.get(role, _DEFAULT_NAMES.get(role, role)))
 
