@@ -191,6 +191,17 @@ class TestOwnGraph:
             True,
         )
 
+    def test_a_head_size_that_the_graph_leaves_open_comes_from_the_settings(self, tmp_path):
+        def open_head_size(model):
+            for port in (*model.graph.input, *model.graph.output):
+                for size in port.type.tensor_type.shape.dim[3:]:
+                    size.dim_param = "head_size"
+
+        graph = own_decoder(tmp_path / "own", faults.in_decoder(open_head_size))
+        assert refusal_of(graph) == (3, "convert-sizes-unknown")
+        graph.with_name("config.json").write_text('{"hidden_size": 64, "num_attention_heads": 4}')
+        assert api.convert(api.ConvertOptions(model=graph, python=genai_python(MIDDLE))).answer.text == "no image"
+
     def test_a_graph_without_a_cache_is_told_what_to_add(self, tmp_path):
         graph = own_decoder(tmp_path / "own")
         edit_graph(graph, lambda model: model.graph.output.pop())

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from edgebuild import events
 from edgebuild.errors import DownloadError, InputError, RefusalError, file_errors_as
+from edgebuild.model.catalogue import catalogue
 from edgebuild.model.config import CONFIG_NAME, Document, read_document
 from edgebuild.model.hub import RemoteFile, Repository, list_repository
 from edgebuild.model.source import is_hub_id
@@ -102,6 +103,11 @@ def find_checkpoint(model: str, cache: Cache, *, with_code: bool) -> Checkpoint:
     if os.path.isdir(folder):  # noqa: PTH112 - and on a long name
         sizes = {path.name: path.stat().st_size for path in folder.iterdir() if path.is_file()}
         return Checkpoint(model, folder, _needed(model, sizes, with_code=with_code), read_document(folder / SETTINGS))
+    if model in catalogue():
+        raise InputError("model-not-found", f"{model} is a finished model already.", "Get it with `edgebuild pull`.")
+    if model.endswith(".gguf"):
+        fix = "Give --model the Hugging Face id of the weights that it was made from."
+        raise InputError("model-not-found", f"{model} is a GGUF file, which `convert` does not read.", fix)
     if os.path.lexists(folder) or not is_hub_id(model):
         message = f"{model} is not a folder of weights, an ONNX file or a Hugging Face id."
         raise InputError("model-not-found", message, f"Give --model the folder that has {SETTINGS}.")

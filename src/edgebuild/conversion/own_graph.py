@@ -20,6 +20,7 @@ _TOKENIZER, _TOKENIZER_SETTINGS = "tokenizer.json", "tokenizer_config.json"
 _TOKENIZER_FILES = (_TOKENIZER, _TOKENIZER_SETTINGS, "special_tokens_map.json", TEMPLATE_FILE)
 # Every release takes this type for a decoder by itself, and gives it no treatment of its own.
 _PLAIN_DECODER = "llama"
+_HEADS = ("num_attention_heads", "n_head")
 _ASSUMED_CONTEXT = 2048
 _LONGEST_CONTEXT = 2**24  # transformers writes 1e30 for "no limit"
 
@@ -59,14 +60,16 @@ def _config(file: str, graph: Graph, ports: DecoderPorts, folder: Path, provider
         if (folder / name).is_file():
             settings |= {key: value for key, value in read_document(folder / name).items() if value is not None}
     _, kv_heads, _, head_size = graph.inputs[min(ports.past.names)].shape
+    kv_heads = kv_heads or _size(settings, "num_key_value_heads")
+    head_size = head_size or _stated_head_size(settings)
     vocab_size = graph.outputs[ports.logits].shape[2] or settings.get("vocab_size")
     if not (kv_heads and head_size and vocab_size):
         raise RefusalError(
             "convert-sizes-unknown",
             f"{file} leaves the number of KV heads, their size or the size of the vocabulary open.",
-            "Export it with only the batch and the length as dynamic axes.",
+            f"Put the model's {SETTINGS} beside its tokenizer, or export it with only the batch and the length open.",
         )
-    heads = _attention_heads(graph, settings) or kv_heads
+    heads = graph.attention_heads or _size(settings, *_HEADS) or kv_heads
     ends, context = _end_tokens(settings, folder), _context_length(settings)
     decoder = {
         "filename": file,
@@ -91,9 +94,14 @@ def _config(file: str, graph: Graph, ports: DecoderPorts, folder: Path, provider
     return {"model": model, "search": {"max_length": context, "past_present_share_buffer": shares_buffer}}
 
 
-def _attention_heads(graph: Graph, settings: Document) -> int | None:
-    heads = graph.attention_heads or settings.get("num_attention_heads") or settings.get("n_head")
-    return heads if isinstance(heads, int) else None
+def _size(settings: Document, *keys: str) -> int | None:
+    """Architectures have different names for one size."""
+    return next((settings[key] for key in keys if isinstance(settings.get(key), int) and settings[key] > 0), None)
+
+
+def _stated_head_size(settings: Document) -> int | None:
+    width, heads = _size(settings, "hidden_size", "n_embd"), _size(settings, *_HEADS)
+    return _size(settings, "head_dim") or (width // heads if width and heads else None)
 
 
 def _end_tokens(settings: Document, folder: Path) -> list[int]:

@@ -26,5 +26,6 @@ def convert(flags: ConvertFlags) -> Outcome:
     ]
     if result.answer:
         rows += [("asked", result.answer.prompt), ("it said", " ".join(result.answer.text.split()))]
-    rows.append(("next", shlex.join(["edgebuild", "run", "--model", str(model.path), "--prompt", "Hello"])))
+    task = ["deploy", "--host", "DEVICE"] if flags.target else ["run", "--prompt", "Hello"]
+    rows.append(("next", shlex.join(["edgebuild", *task, "--model", str(model.path)])))
     return Outcome(rows=rows)
