@@ -131,6 +131,6 @@ if ! is_installed && ! is_writable; then
     keep_files_in "${XDG_CACHE_HOME:-${HOME:-}/.cache}/edgebuild-bootstrap/$(printf %s "$root" | cksum | tr ' ' -)"
 fi
 is_installed || install
-[ $# -gt 0 ] || set -- --list
+[ $# -gt 0 ] || set -- --help
 # -I keeps the current folder, the checkout and PYTHONPATH from shadowing edgebuild's libraries.
 exec "$venv/bin/python" -I "$root/tasks.py" "$@"

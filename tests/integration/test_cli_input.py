@@ -77,6 +77,13 @@ def test_invokes_own_flags_fail_as_the_others_do(arguments, code):
     assert (done.returncode, done.stderr.split()[0]) == (2, f"error[{code}]")
 
 
+@pytest.mark.parametrize(
+    ("arguments", "hint"), [(("--verbose", "plan"), "task's name first"), (("check", "phi-3-mini"), "its flag before")]
+)
+def test_words_in_the_wrong_place_get_a_hint(arguments, hint):
+    assert hint in start(EDGEBUILD, *arguments).stderr
+
+
 @OWN_PROGRAMS
 def test_help_into_a_closed_pipe_ends_quietly(program, closed_pipe):
     done = start(program, "--help", stdout=closed_pipe)

@@ -100,6 +100,13 @@ def test_no_environment_is_one_error(tmp_path, monkeypatch):
     assert failure_of(environment.choose_interpreter, None, tmp_path / "absent") == (2, "python-missing")
 
 
+def test_check_and_smoke_find_the_environment_of_setup(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("VIRTUAL_ENV", sys.prefix)
+    (tmp_path / "genai").symlink_to(genai_python(MIDDLE).parent.parent)
+    assert (api.check(tiny_text_model(tmp_path / "model")).model.genai, api.smoke().genai) == (MIDDLE, MIDDLE)
+
+
 class TestChat:
     def command(self, tmp_path, release):
         model = tiny_model(tmp_path / "model", release)

@@ -9,10 +9,12 @@ from typing import Any, TypeVar
 from edgebuild.cli.settings import Setting
 from edgebuild.errors import InputError
 from edgebuild.option_values import convert_field
-from edgebuild.options import PYTHON_HELP, TARGET_HELP, flag, option_name
+from edgebuild.options import DEFAULT_VENV, PYTHON_HELP, TARGET_HELP, flag, option_name
 from edgebuild.system.cache import Cache
 
-__all__ = ["Flags", "PythonFlags", "TargetFlags", "flag", "parse_flags"]
+__all__ = ["USUAL_PYTHON_HELP", "Flags", "PythonFlags", "TargetFlags", "flag", "parse_flags"]
+
+USUAL_PYTHON_HELP = f"A Python, or its environment. Default: the active one if it has genai, else {DEFAULT_VENV}."
 
 _Flags = TypeVar("_Flags", bound="Flags")
 

@@ -105,10 +105,14 @@ class Edgebuild(Program):
         unknown = re.fullmatch(r"No idea what '([^=]*).*' is!", str(failure))
         if not unknown:
             return ""
-        if not unknown[1].startswith("-"):
-            return did_you_mean(unknown[1], self._tasks.task_names)
-        task = getattr(failure, "context", None)
-        return did_you_mean(unknown[1], task.flag_names() if task else ())
+        word, task = unknown[1], getattr(failure, "context", None)
+        if not (task and task.name):
+            if word.startswith("-"):
+                return "Put the task's name first, and its flags after it."
+            return did_you_mean(word, self._tasks.task_names)
+        if word.startswith("-"):
+            return did_you_mean(word, task.flag_names())
+        return "Every value needs its flag before it, as in --model NAME."
 
 
 def _fail(failure: InputError) -> int:

@@ -100,7 +100,7 @@ def _row_text(row: Sequence[str], widths: Sequence[int], width: int | None) -> s
 
 def _wrapped_if_sentence(line: str, width: int | None, *, indent: int) -> str:
     """Other lines are commands or come from a log, and must stay whole to be copied."""
-    if re.fullmatch(r" *[\w-].* \S*[^\s.]\.", line):
+    if re.fullmatch(r" *[\w`/~-].* \S*[^\s.]\.", line):
         return _wrapped(line, width, indent=indent)
     return line
 

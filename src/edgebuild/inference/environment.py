@@ -11,7 +11,7 @@ from edgebuild.packages.environment import recovered_interpreter
 from edgebuild.packages.venv import is_venv
 from edgebuild.system import documents
 from edgebuild.system.files import write_atomically
-from edgebuild.targets.interpreter import Interpreter
+from edgebuild.targets.interpreter import Interpreter, find_interpreter
 from edgebuild_runtime.folder import SETUP_RECORD, SETUP_RECORD_FORMAT
 
 
@@ -49,23 +49,27 @@ def default_venv() -> Path:
     return Path(DEFAULT_VENV).expanduser()
 
 
+def usual_python(python: str | None) -> str | None:
+    """--python, else the environment that `setup` makes, unless there is none or the active one has genai."""
+    if python or not is_venv(default_venv()) or _has_genai(find_interpreter(None)):
+        return python
+    return str(default_venv())
+
+
 def choose_interpreter(python: str | None, venv: Path | None) -> Interpreter:
-    """--python, else --venv, else the active environment if it has genai, else the one that `setup` makes."""
-    if python:
-        return recovered_interpreter(python)
-    if venv and not is_venv(venv):
-        fix = "Check --venv, or make it with `edgebuild setup`."
-        raise InputError("python-missing", f"There is no environment at {venv}.", fix)
-    if venv:
-        return recovered_interpreter(str(venv))
-    active = recovered_interpreter(None)
-    if _has_genai(active):
-        return active
-    if is_venv(default_venv()):
-        return recovered_interpreter(str(default_venv()))
+    """--python, else --venv, else the usual one, which must have genai."""
+    if venv and not python:
+        if not is_venv(venv):
+            fix = "Check --venv, or make it with `edgebuild setup`."
+            raise InputError("python-missing", f"There is no environment at {venv}.", fix)
+        python = str(venv)
+    python = usual_python(python)
+    interpreter = recovered_interpreter(python)
+    if python or _has_genai(interpreter):
+        return interpreter
     raise SmokeError(
         "genai-unusable",
-        f"{active.executable} has no onnxruntime-genai, and there is no environment at {DEFAULT_VENV}.",
+        f"{interpreter.executable} has no onnxruntime-genai, and there is no environment at {DEFAULT_VENV}.",
         "Run `edgebuild setup`, or name an environment that has genai with --venv or --python.",
     )
 

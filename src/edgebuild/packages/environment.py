@@ -154,7 +154,7 @@ class Environment:
             raise InstallError(
                 "nothing-to-roll-back",
                 f"There is no change of edgebuild's to undo in {self.interpreter.prefix}.",
-                "Check --python.",
+                "If you meant the environment that `setup` made, add --venv ~/genai. Otherwise check --python.",
             )
         change = changes[-1]
         journal = change.read()

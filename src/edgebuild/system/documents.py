@@ -109,7 +109,7 @@ def _invalid(path: Path, what: str, reason: object, fix: str = "") -> InputError
 
 def did_you_mean(word: str, known: Iterable[str]) -> str:
     """A sentence with the nearest known word, or nothing if none is near."""
-    nearest = difflib.get_close_matches(word, sorted(set(known)), n=1)
+    nearest = difflib.get_close_matches(word, sorted(set(known) - {word}), n=1)
     return f"Did you mean {nearest[0]}?" if nearest else ""
 
 

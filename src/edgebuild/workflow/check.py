@@ -7,6 +7,7 @@ from pathlib import Path
 from edgebuild import events
 from edgebuild.errors import InputError
 from edgebuild.findings import Finding, forced, has_errors
+from edgebuild.inference.environment import usual_python
 from edgebuild.model import tokenizers
 from edgebuild.model.compatibility import ModelReport, RuntimeVersions
 from edgebuild.model.inspection import inspect_folder
@@ -56,7 +57,7 @@ def check(
         interpreter, machine = None, load_target(target)
         survey = inspect_folder(folder) if folder else None
     else:
-        interpreter = inspected_interpreter(python)
+        interpreter = inspected_interpreter(usual_python(python))
         machine, survey = _probe_and_survey(interpreter, folder, cache, ask_genai=not ref)
     events.publish("target", machine)
 

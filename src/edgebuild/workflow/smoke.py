@@ -1,5 +1,6 @@
 """`smoke`: test an installation of genai, with the self-test model or a real one."""
 
+from edgebuild.inference.environment import usual_python
 from edgebuild.inference.protocol import Answer
 from edgebuild.inference.smoke import smoke_test
 from edgebuild.model.exports import Provider
@@ -15,5 +16,5 @@ def smoke(
     provider: Provider | None = None,
     timeout: float | None = None,
 ) -> Answer:
-    interpreter = recovered_interpreter(python)
+    interpreter = recovered_interpreter(usual_python(python))
     return smoke_test(interpreter, cache, model=model, provider=provider, timeout=timeout)

@@ -4,13 +4,14 @@ from dataclasses import dataclass
 
 from edgebuild import api
 from edgebuild.cli.command import Outcome, command
-from edgebuild.cli.flags import TargetFlags, flag
+from edgebuild.cli.flags import USUAL_PYTHON_HELP, TargetFlags, flag
 from edgebuild.findings import has_errors
 from edgebuild.system.files import human_size
 
 
 @dataclass(frozen=True, kw_only=True)
 class CheckFlags(TargetFlags):
+    python: str | None = flag(USUAL_PYTHON_HELP, None)
     model: str = flag("A folder, a catalogue name such as phi-3-vision, a Hugging Face id, or an ONNX file.")
     ort: str | None = flag("An ONNX Runtime version, wheel, tarball or folder. Default: the installed one.", None)
     ref: str | None = flag("A genai release. Default: the installed one.", None)
@@ -32,8 +33,15 @@ def check(flags: CheckFlags) -> Outcome:
         cache=flags.cache,
     )
     rows = [("model", str(result.model.path or flags.model)), *_rows(result.model, result.target.name)]
-    verdict = "It will not run." if has_errors(result.findings) else "Nothing rules it out."
-    return Outcome(rows=rows, text=verdict, findings=result.findings)
+    return Outcome(rows=rows, text=_verdict(result), findings=result.findings)
+
+
+def _verdict(result: "api.CheckResult") -> str:
+    if has_errors(result.findings):
+        return "It will not run."
+    if result.model.onnxruntime or result.model.genai:
+        return "Nothing rules it out."
+    return "Nothing rules it out. No version was judged: name them with --ort and --ref, or let `plan --model` choose."
 
 
 def _rows(report: "api.ModelReport", target: str) -> list[tuple[str, str]]:

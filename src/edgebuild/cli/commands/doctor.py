@@ -35,8 +35,18 @@ def doctor(flags: DoctorFlags) -> Outcome:
         save=flags.save,
         cache=flags.cache,
     )
-    text = f"Saved to {flags.save}." if flags.save else ""
+    text = f"Saved to {flags.save}." if flags.save else _other_environment(flags, result.target)
     return Outcome(rows=_rows(result.target), text=text, findings=result.findings, wrap=True)
+
+
+def _other_environment(flags: DoctorFlags, target: "api.Target") -> str:
+    """After `setup`, "genai: none found" would look like a failure."""
+    is_named = flags.python or flags.venv or flags.target or flags.root or flags.host
+    if is_named or with_versions(MAIN_PACKAGES["genai"], target.packages):
+        return ""
+    if not Path(DEFAULT_VENV).expanduser().is_dir():
+        return ""
+    return f"This is the active Python. For the environment that `setup` made, add --venv {DEFAULT_VENV}."
 
 
 def _rows(target: "api.Target") -> list[tuple[str, str]]:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from edgebuild import api
 from edgebuild.cli.command import Outcome, command
-from edgebuild.cli.flags import PythonFlags, flag
+from edgebuild.cli.flags import USUAL_PYTHON_HELP, PythonFlags, flag
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -15,6 +15,7 @@ class WorkerFlags(PythonFlags):
 
 @dataclass(frozen=True, kw_only=True)
 class SmokeFlags(WorkerFlags):
+    python: str | None = flag(USUAL_PYTHON_HELP, None)
     model: str | None = flag("A folder, catalogue name or Hugging Face id. Default: the built-in self-test.", None)
 
 
