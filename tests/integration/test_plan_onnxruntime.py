@@ -124,7 +124,7 @@ def test_every_kernel_is_built_if_asked_for_and_for_onnxruntime_alone(flags):
 def test_the_kernels_follow_the_model(tmp_path):
     assert planned(model="phi-3-mini")[0]["onnxruntime"].defines["EDGEBUILD_ORT_HEAD_SIZES"] == "96"
     model = tiny_text_model(tmp_path / "model")
-    experts = onnx.helper.make_node("MoE", ["x", "x", "x", "", "x"], ["y"], domain="com.microsoft")
+    experts = onnx.helper.make_node("MoE", ["input_ids"] * 3 + ["", "input_ids"], ["y"], domain="com.microsoft")
     in_decoder(lambda decoder: decoder.graph.node.append(experts))(model)
     ort = planned(model=str(model))[0]["onnxruntime"]
     assert (ort.defines["EDGEBUILD_ORT_HEAD_SIZES"], ort.defines["EDGEBUILD_ORT_PLAIN_FLASH"]) == ("16", "OFF")

@@ -12,7 +12,7 @@ import huggingface_hub
 import pytest
 
 from edgebuild.model import store
-from edgebuild.model.hub import list_repository
+from edgebuild.model.hub import guarded_requests, list_repository
 from edgebuild.model.obtain import model_needs, obtain_model, pull_model
 from edgebuild.system import download
 from edgebuild.system.cache import Cache
@@ -194,11 +194,15 @@ class TestAccess:
         run = edgebuild(command, "--model", "det/det.onnx", "--target", "orin-jp6.2", expect=2)
         assert (run.codes, hub.seen) == (["model-not-onnx" if command == "check" else "model-not-found"], [])
 
-    def test_nor_after_huggingface_hub_has_replaced_its_client(self, hub):
-        list_repository(VISION, Cache.default())
-        huggingface_hub.close_session()  # as it does between two tries of one listing
-        huggingface_hub.get_session().get(hub.urls["cdn"], headers={"Authorization": f"Bearer {TOKEN}"})
-        assert (hub.seen[-1].host, hub.seen[-1].token) == ("cdn", None)
+    def test_the_guard_outlasts_a_new_client_and_spares_the_callers_own_requests(self, hub):
+        def token_that_arrives():
+            huggingface_hub.get_session().get(hub.urls["cdn"], headers={"Authorization": f"Bearer {TOKEN}"})
+            return hub.seen[-1].token
+
+        with guarded_requests():
+            huggingface_hub.close_session()  # as it does between two tries of one listing
+            assert token_that_arrives() is None
+        assert token_that_arrives() == TOKEN
 
     def test_the_token_of_a_login_is_used(self, hub):
         hub.gated = {VISION: TOKEN}

@@ -4,9 +4,12 @@ Both are imported only when the Hub is asked: loading them would slow every `pla
 """
 
 import base64
+import contextlib
+import contextvars
 import functools
 import hashlib
 import os
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -19,6 +22,7 @@ from edgebuild.system.cache import Cache
 from edgebuild.system.credentials import public_url
 
 _SECONDS = 30
+_is_guarded = contextvars.ContextVar("is_guarded", default=False)
 _NOT_ALLOWED = (401, 403)
 
 
@@ -71,11 +75,11 @@ def list_repository(name: str, cache: Cache) -> Repository:
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     from huggingface_hub import HfApi, RepoFile
 
-    _guard_every_client()
     api = HfApi(endpoint=_endpoint())
     try:
-        commit = api.model_info(name).sha or "main"
-        tree = list(api.list_repo_tree(name, recursive=True, revision=commit))
+        with guarded_requests():
+            commit = api.model_info(name).sha or "main"
+            tree = list(api.list_repo_tree(name, recursive=True, revision=commit))
     except Exception as cause:  # its HTTP library, and with it the classes of its errors, changes between releases
         response = getattr(cause, "response", None)
         raise _failure(name, getattr(response, "status_code", None), cause) from cause
@@ -111,6 +115,17 @@ def _authorization() -> dict[str, str]:
     return {"Authorization": f"Bearer {token}"} if token else {}
 
 
+@contextlib.contextmanager
+def guarded_requests() -> Iterator[None]:
+    """Only these: a program that calls edgebuild shares huggingface_hub's client, and has keys of its own to send."""
+    _guard_every_client()
+    before = _is_guarded.set(True)
+    try:
+        yield
+    finally:
+        _is_guarded.reset(before)
+
+
 @functools.cache
 def _guard_every_client() -> None:
     """huggingface_hub replaces its HTTP client after a failed connection, so a hook on one client would be lost."""
@@ -123,6 +138,8 @@ def _guard_every_client() -> None:
 
 def _guard(request: Any) -> None:
     """huggingface_hub follows a listing's next page to any host with the token, and waits for it for ever."""
+    if not _is_guarded.get():
+        return
     wanted, hub = request.url, request.url.join(_endpoint())
     if wanted.scheme == hub.scheme and wanted.netloc == hub.netloc:
         request.headers.update(_authorization())
