@@ -136,7 +136,8 @@ def _measuring(scratch: Path, log: Path) -> dict[str, object]:
     prefix = scratch / "measure-compile"
     prefix.write_text(f'#!/bin/sh\nexec {shlex.join([sys.executable, "-S", "-I", measure_compile.__file__])} "$@"\n')
     prefix.chmod(0o755)
-    return {"CCACHE_DIR": ort_source.COMPILER_CACHE, "CCACHE_PREFIX": prefix, measure_compile.LOG_VARIABLE: log}
+    # Not the tests' compiler cache: a file that they compiled would have no cost in the log.
+    return {"CCACHE_DIR": KEPT / "ccache", "CCACHE_PREFIX": prefix, measure_compile.LOG_VARIABLE: log}
 
 
 def run_self_test(ort: Path, scratch: Path) -> None:

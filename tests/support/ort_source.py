@@ -13,7 +13,7 @@ from tests.support.roots import arm64_root, changeable_copy, debian_source
 
 VERSION = "1.21.0"
 CUDA_VERSION = "12.6"
-COMPILER_CACHE = STORE / "ort-benchmark/ccache"
+COMPILER_CACHE = STORE / "ort-ccache"
 
 # By the name that ORT's CMake gives a dependency: Debian's source package. Trixie's Eigen is too old for ORT.
 _DEBIAN_SOURCES = {
