@@ -1,5 +1,6 @@
 """`check` on a model of Phi-3-vision's size, and `run` against a bare genai loop."""
 
+import functools
 import json
 import re
 import shutil
@@ -59,13 +60,24 @@ def _add_weights(path: Path, total: int, *, inside: bool) -> None:
         file.truncate(0 if inside else total)
 
 
+def _add_copies(model: onnx.ModelProto, graph: onnx.GraphProto, copies: int) -> None:
+    """`check` refuses a node that reads what nothing gives, so an empty tensor stands for each input and weight."""
+    for number in range(copies):
+        copy = onnx.compose.add_prefix_graph(graph, f"copy{number}/")
+        model.graph.node.extend(copy.node)
+        for port in copy.input:
+            model.graph.initializer.add(name=port.name, data_type=port.type.tensor_type.elem_type, dims=[0])
+        for weight in copy.initializer:
+            model.graph.initializer.add(name=weight.name, data_type=weight.data_type, dims=[0])
+
+
 def _phi3_sized_model(folder: Path, *, inside: bool) -> Path:
     """The tiny model, filled up with real nodes and a real tokenizer. It can be checked, but not run."""
     tiny_model(folder)
     shutil.copy(smollm2() / "tokenizer.json", folder)
-    nodes = list(onnx.load(smollm2() / "model.onnx", load_external_data=False).graph.node)
+    graph = onnx.load(smollm2() / "model.onnx", load_external_data=False).graph
     for name, copies in _COPIES_OF_SMOLLM2.items():
-        edit_graph(folder / name, lambda model, copies=copies: model.graph.node.extend(nodes * copies))
+        edit_graph(folder / name, functools.partial(_add_copies, graph=graph, copies=copies))
         _add_weights(folder / name, _WEIGHT_BYTES[name], inside=inside)
     return folder
 
