@@ -1,6 +1,7 @@
 """Publishing into a small index and a large one, `setup` from an index, and eight devices behind slow links."""
 
 import contextlib
+import math
 import os
 import random
 import shutil
@@ -16,22 +17,32 @@ from tests.support.shipments import tiny_bundle
 from tests.support.sshd import serving_ssh
 from tests.support.wheels import pure_wheel
 
+ROUNDS = 7
 DEVICES = 8
 LINK_BYTES_PER_SECOND = 1_250_000
 RELEASE_BYTES = 25_000_000
 
 
-def _seconds_to_publish(scratch: Path, present: int) -> float:
-    folder = scratch / str(present)
+def _index_with(folder: Path, count: int) -> Path:
     folder.mkdir()
-    wheels = [pure_wheel(folder, f"app{number % 10}", str(number), {}) for number in range(present + 3)]
-    api.publish(api.PublishOptions(wheel=wheels[:present], python=parts.python(), output=folder / "site"))
-    publish = [*EDGEBUILD, "publish", "--python", parts.python(), "--output", folder / "site", "--wheel"]
-    return sorted(measure([*publish, wheel], runs=1).seconds for wheel in wheels[present:])[1]
+    wheels = [pure_wheel(folder, f"app{number % 10}", str(number), {}) for number in range(count)]
+    api.publish(api.PublishOptions(wheel=wheels, python=parts.python(), output=folder / "site"))
+    return folder / "site"
+
+
+def _seconds_to_publish(wheel: Path, site: Path) -> float:
+    command = [*EDGEBUILD, "publish", "--python", parts.python(), "--output", site, "--wheel", wheel]
+    return measure(command, runs=1).seconds
 
 
 def publish_into_a_large_index(scratch: Path) -> list[Figure]:
-    small, large = _seconds_to_publish(scratch, 10), _seconds_to_publish(scratch, 1000)
+    small_index, large_index = _index_with(scratch / "small", 10), _index_with(scratch / "large", 1000)
+    # In turns, and the best of each, since other work on the machine can only slow a run.
+    small = large = math.inf
+    for number in range(ROUNDS):
+        wheel = pure_wheel(scratch, "app0", f"1000.{number}", {})
+        small = min(small, _seconds_to_publish(wheel, small_index))
+        large = min(large, _seconds_to_publish(wheel, large_index))
     name, baseline = "`publish` into an index of 1,000 wheels", f"into one of 10: {small:.2f} s"
     return [Figure(name, 100 * large / small, "%", at_most=125, baseline=baseline)]
 
