@@ -82,7 +82,8 @@ def shared_venv(*requirements, version=OWN_PYTHON, deps=True):
 
     def make(folder):
         make_venv(folder, *requirements, version=version, deps=deps)
-        call(folder / "bin/python", "-m", "compileall", "-q", folder / "lib", "-x", "tests|transformers|tools|torch")
+        never_imported = "site-packages/(.*/)?(tests|transformers|tools|torch)/"
+        call(folder / "bin/python", "-m", "compileall", "-q", folder / "lib", "-x", never_imported)
 
     return kept(f"venv-{version}-{'-'.join(map(str, requirements))}-{deps}", make) / "bin/python"
 
