@@ -104,13 +104,14 @@ def _probe_and_survey(
     interpreter: Interpreter, folder: Path | None, cache: Cache, *, ask_genai: bool
 ) -> tuple[Target, Survey | None]:
     """These each take as long, so they run side by side. The answers of ORT and genai go into the cache."""
-    with ThreadPoolExecutor(3) as pool:
+    with ThreadPoolExecutor(2) as pool:
         pool.submit(installed_operators, interpreter, cache)
         if folder and ask_genai:
             pool.submit(tokenizers.ask_genai, interpreter, folder, cache)
-        probed = pool.submit(probe, interpreter, cache)
+        # The probe mostly waits, which lets the threads start their processes. Reading the graphs would hold the GIL.
+        machine = probe(interpreter, cache)
         survey = inspect_folder(folder) if folder else None
-        return probed.result(), survey
+        return machine, survey
 
 
 def _repair(model: str, folder: Path | None, survey: Survey) -> Survey:
