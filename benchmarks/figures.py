@@ -5,7 +5,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -66,6 +66,14 @@ def measure(
             seconds, cpu_seconds, peak_mb = map(float, Path(report.name).read_text().split())
             samples.append(Cost(seconds, cpu_seconds, peak_mb, done.stdout))
     return summary(samples)
+
+
+def best_in_turns(
+    trials: Sequence[Callable[[], float]], *, rounds: int, best: Callable[[Sequence[float]], float]
+) -> list[float]:
+    """The best result of each trial, since other work on the machine can only slow a run."""
+    results = [[trial() for trial in trials] for _ in range(rounds)]
+    return [best(of_one_trial) for of_one_trial in zip(*results, strict=True)]
 
 
 def summary(samples: Sequence[Cost]) -> Cost:

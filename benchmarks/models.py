@@ -1,29 +1,22 @@
 """`check` on a model of Phi-3-vision's size, and `run` against a bare genai loop."""
 
 import functools
-import json
 import re
 import shutil
-import subprocess
 from pathlib import Path
 
 import onnx
 
-from benchmarks.figures import Figure, measure, summary
+from benchmarks.bare_loop import NEW_TOKENS, PROMPT, bare_speed
+from benchmarks.figures import Figure, best_in_turns, measure, summary
 from tests.support.cli import EDGEBUILD, edgebuild
-from tests.support.models import BARE_GENAI, NEWEST, edit_graph, genai_python, smollm2, tiny_model
+from tests.support.models import NEWEST, edit_graph, genai_python, smollm2, tiny_model
 
 # Phi-3-vision's int4 weights take 2.42 GiB. A protobuf file holds under 2 GiB, so they are split between two graphs.
 _WEIGHT_BYTES = {"decoder.onnx": 1900 * 2**20, "vision.onnx": 580 * 2**20}
 _COPIES_OF_SMOLLM2 = {"decoder.onnx": 2, "vision.onnx": 6}
 _TENSORS = 400
 
-_PROMPT = "Write a long story about a small dog that lives on a ship."
-_CHAT = (
-    "<|im_start|>system\nYou are a helpful AI assistant named SmolLM, trained by Hugging Face<|im_end|>\n"
-    f"<|im_start|>user\n{_PROMPT}<|im_end|>\n<|im_start|>assistant\n"
-)
-_NEW_TOKENS = 128
 _ROUNDS = 11
 # The numbers of ModelProto.graph, GraphProto.initializer and TensorProto.raw_data.
 _GRAPH, _INITIALIZER, _RAW_DATA = 7, 5, 9
@@ -99,12 +92,8 @@ def check_phi3_sized_model(scratch: Path) -> list[Figure]:
 
 def run_against_bare_genai(scratch: Path) -> list[Figure]:
     python, model = genai_python(NEWEST), smollm2()
-    command = ["run", "--model", model, "--prompt", _PROMPT, "--max-new-tokens", _NEW_TOKENS, "--python", python]
+    command = ["run", "--model", model, "--prompt", PROMPT, "--max-new-tokens", NEW_TOKENS, "--python", python]
     env = {"EDGEBUILD_CACHE": scratch}
-
-    def bare() -> float:
-        output = subprocess.check_output([python, BARE_GENAI, model, _CHAT, str(_NEW_TOKENS)])
-        return json.loads(output)["tokens_per_second"]
 
     def streaming() -> float:
         return float(re.search(r"([\d.]+) tokens/s", edgebuild(*command, json=False, env=env).stderr)[1])
@@ -112,12 +101,7 @@ def run_against_bare_genai(scratch: Path) -> list[Figure]:
     def whole() -> float:
         return edgebuild(*command, env=env).json["results"][0]["tokens_per_second"]
 
-    # In turns, and the best of each, since other work on the machine can only slow a run.
-    baseline = streamed = with_json = 0.0
-    for _ in range(_ROUNDS):
-        baseline = max(baseline, bare())
-        streamed = max(streamed, streaming())
-        with_json = max(with_json, whole())
+    baseline, streamed, with_json = best_in_turns([bare_speed, streaming, whole], rounds=_ROUNDS, best=max)
     against = f"a bare genai loop, {baseline:.1f} tokens/s"
     return [
         Figure("`run` on SmolLM2, streaming", 100 * streamed / baseline, "%", at_least=97, baseline=against),

@@ -1,15 +1,16 @@
 """Publishing into a small index and a large one, `setup` from an index, and eight devices behind slow links."""
 
 import contextlib
-import math
+import functools
 import os
 import random
 import shutil
 import subprocess
 import time
+from collections.abc import Iterator
 from pathlib import Path
 
-from benchmarks.figures import Figure, measure
+from benchmarks.figures import Figure, best_in_turns, measure
 from edgebuild import api
 from tests.support import indexes, parts
 from tests.support.cli import EDGEBUILD
@@ -30,19 +31,16 @@ def _index_with(folder: Path, count: int) -> Path:
     return folder / "site"
 
 
-def _seconds_to_publish(wheel: Path, site: Path) -> float:
-    command = [*EDGEBUILD, "publish", "--python", parts.python(), "--output", site, "--wheel", wheel]
+def _seconds_to_publish_next(wheels: Iterator[Path], site: Path) -> float:
+    command = [*EDGEBUILD, "publish", "--python", parts.python(), "--output", site, "--wheel", next(wheels)]
     return measure(command, runs=1).seconds
 
 
 def publish_into_a_large_index(scratch: Path) -> list[Figure]:
-    small_index, large_index = _index_with(scratch / "small", 10), _index_with(scratch / "large", 1000)
-    # In turns, and the best of each, since other work on the machine can only slow a run.
-    small = large = math.inf
-    for number in range(ROUNDS):
-        wheel = pure_wheel(scratch, "app0", f"1000.{number}", {})
-        small = min(small, _seconds_to_publish(wheel, small_index))
-        large = min(large, _seconds_to_publish(wheel, large_index))
+    sites = [_index_with(scratch / "small", 10), _index_with(scratch / "large", 1000)]
+    wheels = [pure_wheel(scratch, "app0", f"1000.{number}", {}) for number in range(ROUNDS)]
+    trials = [functools.partial(_seconds_to_publish_next, iter(wheels), site) for site in sites]
+    small, large = best_in_turns(trials, rounds=ROUNDS, best=min)
     name, baseline = "`publish` into an index of 1,000 wheels", f"into one of 10: {small:.2f} s"
     return [Figure(name, 100 * large / small, "%", at_most=125, baseline=baseline)]
 

@@ -7,42 +7,32 @@ import os
 import re
 import signal
 import statistics
-import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import openai
 
-from benchmarks.figures import Figure
+from benchmarks.bare_loop import CHAT, NEW_TOKENS, bare_speed
+from benchmarks.figures import Figure, best_in_turns
 from tests.support.builds import wait_until
-from tests.support.models import BARE_GENAI, NEWEST, genai_python, smollm2, tiny_model
+from tests.support.models import NEWEST, genai_python, smollm2, tiny_model
 from tests.support.pictures import BLUE, GREEN, RED
 from tests.support.servers import LEAKING, Server, data_url, leaking_python, question, serving
 
 ROUNDS = 7
-NEW_TOKENS = 128
 SHORT_REQUESTS = 200
 PREFILL_WORDS = 2000
 IMAGE_REQUESTS = 500
 CLIENTS = 8
 
-_STORY = (
-    "<|im_start|>system\nYou are a helpful AI assistant named SmolLM, trained by Hugging Face<|im_end|>\n"
-    "<|im_start|>user\nWrite a long story about a small dog that lives on a ship.<|im_end|>\n<|im_start|>assistant\n"
-)
 _COLOURS = {"mostly red": RED, "mostly green": GREEN, "mostly blue": BLUE}
-
-
-def _bare_speed() -> float:
-    output = subprocess.check_output([genai_python(NEWEST), BARE_GENAI, smollm2(), _STORY, str(NEW_TOKENS)])
-    return json.loads(output)["tokens_per_second"]
 
 
 def _streamed_speed(server: Server) -> float:
     """As OpenAI's client sees it, from the first token to the end."""
     options = {"max_tokens": NEW_TOKENS, "stream": True, "stream_options": {"include_usage": True}}
-    stream = server.openai.completions.create(model="any", prompt=_STORY, **options)
+    stream = server.openai.completions.create(model="any", prompt=CHAT, **options)
     next(stream)
     started = time.perf_counter()
     *_, last = stream
@@ -67,11 +57,7 @@ def _slowest_ping_during_a_prefill(server: Server) -> Figure:
 
 def serve_against_bare_genai(scratch: Path) -> list[Figure]:
     with serving(genai_python(NEWEST), smollm2()) as server:
-        # In turns, and the best of each, since other work on the machine can only slow a run.
-        bare = streamed = 0.0
-        for _ in range(ROUNDS):
-            bare = max(bare, _bare_speed())
-            streamed = max(streamed, _streamed_speed(server))
+        bare, streamed = best_in_turns([bare_speed, lambda: _streamed_speed(server)], rounds=ROUNDS, best=max)
         baseline = f"a bare genai loop, {bare:.1f} tokens/s"
         speed = Figure("`serve` on SmolLM2, streaming", 100 * streamed / bare, "%", at_least=97, baseline=baseline)
         return [speed, _slowest_ping_during_a_prefill(server)]
