@@ -103,7 +103,7 @@ def _missing_kernels(survey: Survey, left_out: LeftOut | None, machine: Target) 
 def _probe_and_survey(
     interpreter: Interpreter, folder: Path | None, cache: Cache, *, ask_genai: bool
 ) -> tuple[Target, Survey | None]:
-    """These each take as long, so they run side by side. The answers of ORT and genai go into the cache."""
+    """ORT and genai are asked meanwhile, since that takes as long. Their answers go into the cache."""
     with ThreadPoolExecutor(2) as pool:
         pool.submit(installed_operators, interpreter, cache)
         if folder and ask_genai:
