@@ -160,6 +160,12 @@ class TestTransfer:
         hub.renamed = {"old/name": VISION}
         assert_whole(pulled("old/name"), hub)
 
+    def test_a_mirror_that_lags_gives_the_commit_that_it_holds(self, hub):
+        hub.newer_commit = "f" * 40
+        result = pull_model("phi-3-vision", Cache.default(), genai=NEWEST)
+        assert result.commit == commit_of(hub.repositories[VISION])
+        assert_whole(result.path, hub)
+
     def test_free_disk_is_checked_first(self, hub, monkeypatch):
         monkeypatch.setattr(store, "free_bytes", lambda folder: 500_000)
         assert (failure_of(pulled), hub.downloads()) == ((4, "disk-full"), [])

@@ -74,6 +74,7 @@ class Hub:
     stall_after: int | None = None  # the same, but the connection then stays open, and `stalled` is set
     ranges: bool = True
     pages_elsewhere: bool = False  # a listing's next page is on the other host, as with a careless mirror
+    newer_commit: str | None = None  # named as the newest but not held, as with a mirror that lags
     seen: list[Seen] = field(default_factory=list)
     urls: dict[str, str] = field(default_factory=dict)
     stalled: threading.Event = field(default_factory=threading.Event)
@@ -120,7 +121,7 @@ def _entry(path, content):
 
 class _Handler(BaseHTTPRequestHandler):
     def __init__(self, hub, host, *arguments):
-        self.hub, self.host = hub, host
+        self.hub, self.host, self.commit = hub, host, None
         with contextlib.suppress(ConnectionError):
             super().__init__(*arguments)
 
@@ -148,10 +149,13 @@ class _Handler(BaseHTTPRequestHandler):
             return self.reply(404, X_Error_Code="RevisionNotFound")
         return self.resolve(area, name, revision, file)
 
+    def do_HEAD(self):
+        self.do_GET()
+
     def describe(self, name, rest, query):
         files = self.hub.repositories[name]
         if not rest:
-            return self.reply(200, json.dumps({"id": name, "sha": commit_of(files)}).encode())
+            return self.reply(200, json.dumps({"id": name, "sha": self.hub.newer_commit or commit_of(files)}).encode())
         if rest not in ("tree/main", f"tree/{commit_of(files)}"):
             return self.reply(404, X_Error_Code="RevisionNotFound")
         folders = sorted({str(folder) for path in files for folder in PurePosixPath(path).parents} - {"."})
@@ -170,6 +174,7 @@ class _Handler(BaseHTTPRequestHandler):
             return self.reply(403 if self.token else 401, X_Error_Code="GatedRepo")
         if file not in self.hub.repositories[name]:
             return self.reply(404, X_Error_Code="EntryNotFound")
+        self.commit = commit_of(self.hub.repositories[name])
         if area:
             return self.deliver(file, self.hub.repositories[name][file])
         if file.endswith(_LARGE_FILES):
@@ -194,5 +199,8 @@ class _Handler(BaseHTTPRequestHandler):
         self.send_response(status)
         for name, value in {"Content_Length": len(body), **headers}.items():
             self.send_header(name.replace("_", "-"), str(value))
+        if self.commit:
+            self.send_header("X-Repo-Commit", self.commit)
         self.end_headers()
-        self.wfile.write(body[:most])
+        if self.command == "GET":
+            self.wfile.write(body[:most])

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import onnx
 import pytest
-from huggingface_hub import snapshot_download
+from huggingface_hub import hf_hub_download, list_repo_files
 
 from edgebuild import events
 from edgebuild.conversion.builders import table
@@ -63,7 +63,10 @@ def old_ort_python():
 
 def smollm2_weights():
     def make(folder):
-        snapshot_download(SMOLLM2, local_dir=folder, allow_patterns=["*.json", "*.safetensors"])
+        # Not snapshot_download, which asks a mirror for the newest commit even if it holds an older one.
+        for file in list_repo_files(SMOLLM2):
+            if file.endswith((".json", ".safetensors")):
+                hf_hub_download(SMOLLM2, file, local_dir=folder)
 
     return kept("smollm2-weights", make)
 

@@ -12,7 +12,7 @@ import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import quote, unquote_to_bytes, urlsplit
 
 import msgspec
@@ -20,6 +20,9 @@ import msgspec
 from edgebuild.errors import DownloadError
 from edgebuild.system.cache import Cache
 from edgebuild.system.credentials import public_url
+
+if TYPE_CHECKING:
+    from huggingface_hub import HfApi, RepoFile
 
 _SECONDS = 30
 _is_guarded = contextvars.ContextVar("is_guarded", default=False)
@@ -73,26 +76,47 @@ class Repository:
 def list_repository(name: str, cache: Cache) -> Repository:
     cache.require_network(f"the model {name}")
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
-    from huggingface_hub import HfApi, RepoFile
+    from huggingface_hub import HfApi
 
     api = HfApi(endpoint=_endpoint())
     try:
         with guarded_requests():
-            commit = api.model_info(name).sha or "main"
-            tree = list(api.list_repo_tree(name, recursive=True, revision=commit))
+            commit, entries = _newest_listing(api, name)
     except Exception as cause:  # its HTTP library, and with it the classes of its errors, changes between releases
         response = getattr(cause, "response", None)
         raise _failure(name, getattr(response, "status_code", None), cause) from cause
     files = []
-    for entry in tree:
-        if not isinstance(entry, RepoFile):
-            continue
+    for entry in entries:
         if {"..", ""} & set(entry.path.split("/")) or "\0" in entry.path:
             message = f"{name} lists {entry.path}, which is outside the model's folder."
             raise DownloadError("model-path-escapes", message, "Check HF_ENDPOINT; the Hub itself allows no such name.")
         sha256 = entry.lfs.sha256 if entry.lfs else None
         files.append(RemoteFile(path=entry.path, size=entry.size, sha256=sha256, blob_id=entry.blob_id))
     return Repository(name, commit, tuple(files))
+
+
+def _newest_listing(api: "HfApi", name: str) -> tuple[str, list["RepoFile"]]:
+    from huggingface_hub import hf_hub_url
+    from huggingface_hub.errors import HfHubHTTPError
+
+    commit = api.model_info(name).sha or "main"
+    try:
+        return commit, _files_at(api, name, commit)
+    except HfHubHTTPError as refusal:
+        if refusal.response.status_code != 404:
+            raise
+    # A mirror can name the Hub's newest commit while it holds an older one. Each of its files says which.
+    any_file = _files_at(api, name, "main")[0]
+    url = hf_hub_url(name, any_file.path, endpoint=api.endpoint)
+    commit = api.get_hf_file_metadata(url=url).commit_hash or "main"
+    return commit, _files_at(api, name, commit)
+
+
+def _files_at(api: "HfApi", name: str, revision: str) -> list["RepoFile"]:
+    from huggingface_hub import RepoFile
+
+    tree = api.list_repo_tree(name, recursive=True, revision=revision)
+    return [entry for entry in tree if isinstance(entry, RepoFile)]
 
 
 def _configured_endpoint() -> str:
