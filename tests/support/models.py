@@ -6,7 +6,6 @@ from pathlib import Path
 
 import onnx
 import pytest
-from huggingface_hub import hf_hub_download, list_repo_files
 
 from edgebuild import events
 from edgebuild.conversion.builders import table
@@ -15,6 +14,7 @@ from edgebuild.conversion.environment import builder_interpreter
 from edgebuild.conversion.weights import run_builder
 from edgebuild.errors import EdgebuildError
 from edgebuild.model.exports import export_for
+from edgebuild.model.hub import list_repository
 from edgebuild.model.tiny.files import write_self_test_model
 from edgebuild.system.cache import Cache
 from edgebuild.targets.interpreter import find_interpreter
@@ -63,10 +63,11 @@ def old_ort_python():
 
 def smollm2_weights():
     def make(folder):
-        # Not snapshot_download, which asks a mirror for the newest commit even if it holds an older one.
-        for file in list_repo_files(SMOLLM2):
-            if file.endswith((".json", ".safetensors")):
-                hf_hub_download(SMOLLM2, file, local_dir=folder)
+        cache = Cache(CONVERTER_CACHE)
+        repository = list_repository(SMOLLM2, cache)
+        for file in repository.files:
+            if file.path.endswith((".json", ".safetensors")):
+                repository.fetch(file, folder / file.path, cache)
 
     return kept("smollm2-weights", make)
 
