@@ -230,9 +230,11 @@ def test_a_backend_gets_its_requirements_and_definitions_and_no_secret_is_stored
     cache = tmp_path / "cost$HOME"
     defines = ("--define", "WORD=it's two words", "--define", "MIRROR=https://me:hunter2@mirror.invalid/x")
 
-    run = build(*defines, env={"EDGEBUILD_CACHE": cache, "TMPDIR": tmp_path})
+    run = build(*defines, "--define", "WROD=1", env={"EDGEBUILD_CACHE": cache, "TMPDIR": tmp_path})
 
     assert member(run.wheel["path"], "answer.py") == b"it's two words, unity ON"
+    unused = [finding["message"] for finding in run.json["findings"] if finding["code"] == "flag-unused"]
+    assert unused == ["CMake says that answer 1.0 does not use --define WROD."]
     assert run.wheel["compilation"]["cache_misses"] == 1
     assert any(cache.glob("managed/ccache/?/?/*"))
     [timings] = cache.glob("managed/timings/*")

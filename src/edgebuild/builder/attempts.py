@@ -31,6 +31,7 @@ _GENERATED = re.compile(r"/Unity/|\.dir/(__/)*edgebuild/|cmake_pch")
 _BATCH = re.compile(r"/edgebuild/(\w+_unity_\d+\.\w+)\.o\b")
 _SYMBOL_ERROR = re.compile(r"undefined (reference to|symbol)|multiple definition of")
 _SKIPPED = re.compile(r"-- edgebuild skips (?P<measure>[^:]+): (?P<reason>.*)")
+_UNUSED_DEFINE = re.compile(r" {4}(?P<name>\S+)")  # as CMake lists those that no code read
 _FETCHING = re.compile(r"FetchContent|-populate|_deps/\S+-src")
 # Offline, CMake only warns of a download that is missing. The build may not need it, so it goes on.
 _NOT_FETCHED = re.compile(r"directory\s+for\s+dependency\s+(\S+)\s+to\s+already\s+be\s+populated")
@@ -66,6 +67,7 @@ class Attempts:
         self._not_fetched: list[str] = []
         self._tries = 0
         self._skipped_measures: set[str] = set()
+        self._defines_to_watch = set() if workspace.spec.canary_for else set(workspace.spec.user_defines)
 
     @property
     def jobs(self) -> int:
@@ -170,6 +172,10 @@ class Attempts:
             self._skipped_measures.add(skipped["measure"])
             headline = f"The recipe's measure for {skipped['measure']} does not apply, so the build takes longer."
             events.report(warning("measure-skipped", f"{headline}\n{skipped['reason']}"))
+        elif (unused := _UNUSED_DEFINE.fullmatch(line)) and unused["name"] in self._defines_to_watch:
+            self._defines_to_watch.remove(unused["name"])
+            message = f"CMake says that {self._workspace.spec.title} does not use --define {unused['name']}."
+            events.report(warning("flag-unused", message, "Check its spelling. For a dependency, write PACKAGE.NAME."))
 
     def _newly_failed_batches(self) -> list[str]:
         return sorted(set(_BATCH.findall("\n".join(self._failed_outputs))).difference(self._failed_batches))
