@@ -9,7 +9,7 @@ from packaging.version import InvalidVersion, Version
 
 from edgebuild.core.cache import Cache, stamp
 from edgebuild.core.errors import InputError
-from edgebuild.plan.facts.provenance import provenance_of, with_source
+from edgebuild.plan.facts.provenance import provenance_of, source_now, with_source
 from edgebuild.plan.facts.record import own_record
 from edgebuild.plan.facts.wheels import inspected, specifiers_in
 from edgebuild.plan.request import InstalledPackage, LocalWheel, Prebuilt, Request, is_onnxruntime
@@ -39,7 +39,8 @@ def with_given_wheels(request: Request, paths: Sequence[Path], cache: Cache) -> 
         )
         if package.stage.headers:
             record = own_record(wheel, cache)
-            candidate = with_source(candidate, provenance_of(record.spec) if record else None, cache)
+            made_from = provenance_of(record.spec) if record else None
+            candidate = with_source(candidate, source_now(candidate, cache), made_from)
         given.append(inspected(candidate, wheel, request, cache))
     return _offering(request, given, settled=given)
 

@@ -11,7 +11,7 @@ from edgebuild.core import events
 from edgebuild.core.cache import Cache
 from edgebuild.core.errors import DownloadError, InputError
 from edgebuild.core.findings import forced
-from edgebuild.plan.facts.provenance import check_unedited, published_provenance, with_source
+from edgebuild.plan.facts.provenance import check_unedited, published_provenance, source_now, with_source
 from edgebuild.plan.facts.ready import Indexes, inner_index, public_index
 from edgebuild.plan.facts.wheels import inspected
 from edgebuild.plan.options import ContentOptions, SetupOptions, WheelOptions
@@ -223,8 +223,9 @@ def _audited(candidate: IndexWheel, request: Request, options: IndexOptions, whe
     try:
         if candidate.recipe.name in request.own:
             made_from = published_provenance(indexes.record(candidate.download, wheelhouse))
-            candidate = with_source(candidate, made_from, cache)
-            if faults := tuple(check_unedited(candidate, made_from, cache)):
+            source = source_now(candidate, cache)
+            candidate = with_source(candidate, source, made_from)
+            if faults := tuple(check_unedited(candidate.recipe, source, made_from)):
                 return dataclasses.replace(candidate, audited=True, faults=faults)
         wheel = indexes.download(candidate.download, wheelhouse)
     except DownloadError as failure:

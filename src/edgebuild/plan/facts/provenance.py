@@ -64,17 +64,14 @@ def published_provenance(record: bytes) -> Provenance | None:
         return None
 
 
-def with_source(candidate: _Candidate, made_from: Provenance | None, cache: Cache) -> _Candidate:
-    """The candidate with its recipe's source, if it is known to come from that."""
-    source = _source_now(candidate, cache)
+def with_source(candidate: _Candidate, source: Source | None, made_from: Provenance | None) -> _Candidate:
+    """The candidate with its recipe's `source`, if it is known to come from that."""
     if source and source.folder and (made_from is None or made_from.source != source.sha256):
         return candidate
     return dataclasses.replace(candidate, source=source)
 
 
-def check_unedited(candidate: Prebuilt, made_from: Provenance | None, cache: Cache) -> Iterator[Finding]:
-    """A folder that is not there cannot have been edited, so a device needs only the recipes."""
-    recipe, source = candidate.recipe, _source_now(candidate, cache)
+def check_unedited(recipe: Recipe, source: Source | None, made_from: Provenance | None) -> Iterator[Finding]:
     fix = "Build it without --index, and publish it again."
     if source and source.folder and made_from is None:
         yield error("wheel-outdated", f"No record shows that it was built from {source.folder} as that is now.", fix)
@@ -86,7 +83,8 @@ def check_unedited(candidate: Prebuilt, made_from: Provenance | None, cache: Cac
         yield error("wheel-outdated", f"It was built with other settings than the recipe {recipe.name} has now.", fix)
 
 
-def _source_now(candidate: Prebuilt, cache: Cache) -> Source | None:
+def source_now(candidate: Prebuilt, cache: Cache) -> Source | None:
+    """A folder that is not there cannot have been edited, so a device needs only the recipes."""
     recipe = candidate.recipe
     if recipe.folder:
         source = Source(folder=recipe.folder)
