@@ -474,8 +474,10 @@ def test_a_file_that_is_open_for_writing_stops_a_deployment_and_outlasts_its_rel
     write_files(venv, {"settings": ""})
     with (venv / "log").open("a") as log, (venv / "settings").open():
         assert (failure_of(deploy, shipment("2"), venv), in_use(venv)) == ((3, "files-in-use"), "1")
-        for version in "234":
-            deploy(shipment(version), venv, force=True)
+        with api.listening(api.Recorder()) as heard:
+            for version in "234":
+                deploy(shipment(version), venv, force=True)
+        assert any("cannot be copied whole: log" in finding.message for finding in heard.findings)
         assert os.fstat(log.fileno()).st_nlink == 1
     with (venv / "settings").open():
         assert deploy(shipment("5"), venv).changed

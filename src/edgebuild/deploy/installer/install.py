@@ -12,7 +12,7 @@ from typing import Any, Callable, Iterable, NamedTuple, Sequence
 from edgebuild.core import events
 from edgebuild.core.errors import EdgebuildError, InstallError, RefusalError, SmokeError
 from edgebuild.core.files import human_size
-from edgebuild.core.findings import forced, listed, note, warning
+from edgebuild.core.findings import forced, note, warning
 from edgebuild.deploy.installer import checks, distributions, keeping, permissions, status, writers
 from edgebuild.deploy.installer.history import Attempt
 from edgebuild.deploy.installer.keeping import Edits
@@ -106,7 +106,8 @@ class Installation:
                         history.save()
                 try:
                     before = releases.numbered(history.before) if changed else None
-                    self._warn_of_late_writes(before)
+                    if before and self._copied:
+                        events.report(*writers.late_writes(self._copied, before))
                     self._check_through_link(release, check, before)
                     self._serve(changed=changed)
                     with contextlib.suppress(OSError):  # the new release is in use, whatever becomes of the old ones
@@ -198,10 +199,10 @@ class Installation:
                 edit_lines = self._carry(edits, manifest, release) if edits else []
             changes = self._list_changes(manifest, edit_lines, check)
             answers = self._test(release, manifest)
-            self._require_quiet(edits)
+            if check and not self.choices.force:
+                self._require_quiet(edits)  # from here on, a change may be the check's own, through the link
             self._check(release, check)
-            # The check may have written through the link.
-            if edits and (later := edits.since()).differing_from(edits):
+            if edits and (check or self.choices.force) and (later := edits.since()).differing_from(edits):
                 edits, lines = later, self._carry(later, manifest, release)
                 changes = [*(line for line in changes if line not in edit_lines), *lines]
                 for line in lines:
@@ -266,34 +267,8 @@ class Installation:
                 checks.require_check(check, release.path, self.choices.seconds, self.releases.link)
 
     def _require_quiet(self, copied: Edits | None) -> None:
-        """A copy of a file that is being written lacks its end, or tears a database. No way of moving one is safe."""
-        if copied is None or self.choices.fresh or self.choices.force:
-            return
-        now, folder = copied.since(), copied.environment.path
-        written = {*now.differing_from(copied), *writers.locked(folder, now.names)}
-        written |= writers.open_for_writing(folder).intersection(now.names)
-        if written:
-            link = self.releases.link
-            raise RefusalError(
-                "files-in-use",
-                f"A program is writing these in {link}, so they cannot be copied whole: {listed(sorted(written))}",
-                f"Stop it while you deploy. Or keep its data outside {link}; a symbolic link to that is kept.",
-            )
-
-    def _warn_of_late_writes(self, before: Release | None) -> None:
-        copied = self._copied
-        if not (copied and before):
-            return
-        lines = []
-        if late := {*copied.since(before).differing_from(copied), *writers.open_for_writing(before.path)}:
-            lines.append(f"A program went on writing these: {listed(sorted(late))}")
-        if unseen := writers.out_of_sight(before.path, copied.names):
-            lines.append(f"A program of another user may have these open: {listed(unseen)}")
-        if programs := writers.working_in(before.path):
-            lines.append(f"These programs have their working folder there: {listed(programs)}")
-        if lines:
-            message = "\n".join([f"What running programs write from now on stays in {before.path}.", *lines])
-            events.report(warning("files-in-use", message, "Stop them, and copy what the new release lacks."))
+        if copied and not self.choices.fresh and (refusal := writers.refusal(copied, self.releases.link)):
+            unless_forced(refusal, force=self.choices.force)
 
     def _check_through_link(self, release: Release, check: list[str], before: Release | None) -> None:
         """A command that reaches its environment through the link has so far tested only the release `before`."""

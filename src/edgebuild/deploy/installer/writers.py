@@ -9,7 +9,43 @@ import stat
 from pathlib import Path
 from typing import Iterable, Iterator
 
+from edgebuild.core.errors import RefusalError
+from edgebuild.core.findings import Finding, listed, warning
+from edgebuild.deploy.installer.keeping import Edits
+from edgebuild.deploy.installer.release import Release
+
 _LOCKED_FILE = re.compile(r"POSIX .* ([0-9a-f]+):([0-9a-f]+):(\d+) ")
+
+
+def refusal(copied: Edits, link: Path) -> RefusalError | None:
+    """A copy of a file that is being written lacks its end, or tears a database. No way of moving one is safe."""
+    now, folder = copied.since(), copied.environment.path
+    written = {
+        *now.differing_from(copied),
+        *locked(folder, now.names),
+        *open_for_writing(folder).intersection(now.names),
+    }
+    if not written:
+        return None
+    return RefusalError(
+        "files-in-use",
+        f"A program is writing these in {link}, so they cannot be copied whole: {listed(sorted(written))}",
+        f"Stop it while you deploy. Or keep its data outside {link}; a symbolic link to that is kept.",
+    )
+
+
+def late_writes(copied: Edits, before: Release) -> Iterator[Finding]:
+    """After the switch, a program may still write into the release `before`."""
+    lines = []
+    if late := {*copied.since(before).differing_from(copied), *open_for_writing(before.path)}:
+        lines.append(f"A program went on writing these: {listed(sorted(late))}")
+    if unseen := _out_of_sight(before.path, copied.names):
+        lines.append(f"A program of another user may have these open: {listed(unseen)}")
+    if programs := _working_in(before.path):
+        lines.append(f"These programs have their working folder there: {listed(programs)}")
+    if lines:
+        message = "\n".join([f"What running programs write from now on stays in {before.path}.", *lines])
+        yield warning("files-in-use", message, "Stop them, and copy what the new release lacks.")
 
 
 def open_for_writing(folder: Path) -> set[str]:
@@ -33,13 +69,13 @@ def locked(folder: Path, names: Iterable[str]) -> set[str]:
     return {name for name, status in _statuses(folder, names) if (status.st_dev, status.st_ino) in locks}
 
 
-def out_of_sight(folder: Path, names: Iterable[str]) -> list[str]:
+def _out_of_sight(folder: Path, names: Iterable[str]) -> list[str]:
     """The files of other users, whose programs may have them open unseen."""
     user = os.geteuid()
     return [name for name, status in _statuses(folder, names) if user not in (0, status.st_uid)]
 
 
-def working_in(folder: Path) -> list[str]:
+def _working_in(folder: Path) -> list[str]:
     """The programs whose working folder is in it."""
     top, programs = f"{folder.resolve()}/", set()
     for process in _processes():
