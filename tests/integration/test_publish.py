@@ -238,6 +238,30 @@ def test_going_back_is_asked_for_by_name_and_lasts(public, tmp_path):
     assert offered(publish(current="fast==2.0")) == ["2.0+cpu", "1.1+cpu", "1.0+cpu"]
     assert failure_of(publish, current="fast==3") == (2, "not-published")
     assert failure_of(publish, current="fast") == (2, "flag-invalid")
+    assert failure_of(publish, current=("fast==1.0", "Fast==2.0")) == (2, "flag-invalid")
+
+
+def test_an_own_build_is_taken_in_place_of_a_higher_copy(public, tmp_path):
+    indexes.publish(public, "fast", "3")
+    publish(pure_wheel(tmp_path, "app", "1", {}, ["fast"]))
+    result = publish(compiled("2.0"))
+    assert (pins(result), offered(result)) == (["app==1", "fast==2.0+cpu"], ["2.0+cpu"])
+
+
+def test_a_version_means_one_wheel(public, tmp_path):
+    publish(*(pure_wheel(tmp_path, "fast", version, {}) for version in ("1.1", "1.1+cu126")))
+    assert pins(publish(current="fast==1.1")) == ["fast==1.1"]
+    changed = pure_wheel(tmp_path, "fast", "1.1", {"fast.py": ""}).rename("fast-1.1-py2.py3-none-any.whl")
+    assert failure_of(publish, changed.absolute()) == (3, "already-published")
+
+
+def test_going_back_for_one_python_names_the_other_until_that_follows(public, tmp_path):
+    wheels = [pure_wheel(tmp_path, "app", version, {}) for version in "12"]
+    pythons = parts.python("3.10"), parts.python("3.11")
+    for python in pythons:
+        publish(*wheels, python=python)
+    assert codes_of(current="app==1", python=pythons[0]) == ["yanked-still-current"]
+    assert (codes_of(*wheels, python=pythons[1]), pins(publish(*wheels))) == ([], ["app==1"] * 2)
 
 
 @pytest.mark.parametrize("source", ["PIP_EXTRA_INDEX_URL", "PIP_INDEX_URL", "PIP_FIND_LINKS"])

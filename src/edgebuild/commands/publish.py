@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
 
 from edgebuild.commands.base.task import Group, Summary, TaskResult, task
 from edgebuild.commands.shared.devices import MAIN_PACKAGES
@@ -15,7 +16,7 @@ from edgebuild.core.options import Options, flag, invalid_value
 from edgebuild.deploy.publishing import uploads
 from edgebuild.deploy.publishing.catalogue import PAGE, REQUIREMENTS
 from edgebuild.deploy.publishing.public import PublicIndex
-from edgebuild.deploy.publishing.requirements import make_current, require_companions, update_current
+from edgebuild.deploy.publishing.requirements import make_current, report_yanked, require_companions, update_current
 from edgebuild.deploy.publishing.site import changing_index
 from edgebuild.plan.facts.target import resolve_target
 from edgebuild.plan.options import PYTHON_HELP, TARGET_HELP
@@ -77,6 +78,8 @@ def publish(options: PublishOptions, cache: Cache) -> Publication:
         message = f"The architecture or the Python of {target.name} is not known, so no wheel can be audited for it."
         raise InputError("file-invalid", message, "Save the target again, with `edgebuild doctor --save`.")
     wanted = [_pin(text) for text in options.current]
+    if len({canonicalize_name(pin.name) for pin in wanted}) < len(set(wanted)):
+        raise invalid_value("--current", " ".join(options.current), "one version for each package")
     public = PublicIndex.at(options.public_index, Wheelhouse.of(target, cache))
     batch = uploads.collect(options.wheel if options.wheel or wanted else None, target, public)
     top = options.output or Path("dist", "index").absolute()
@@ -85,6 +88,7 @@ def publish(options: PublishOptions, cache: Cache) -> Publication:
 
     with changing_index(top, batch, public.wheelhouse) as index:
         require_companions(index, [upload.wheel for upload in batch.uploads])
+        yanked = {entry.filename for entry in index.catalogue.entries if entry.yanked}
         entries, wheels = [], []
         for upload in batch.uploads:
             known = index.find(upload)
@@ -94,6 +98,7 @@ def publish(options: PublishOptions, cache: Cache) -> Publication:
         asked = [make_current(index, pin) for pin in wanted]
         update_current(index, entries, asked, Wheelhouse.of(target, cache, also=str(index.folder)), public)
 
+    report_yanked(index, yanked)
     current = {entry.name: entry.version for entry in index.catalogue.entries_named(index.current.wheels)}
     return Publication(
         target, index.folder, top / PAGE, index.folder / REQUIREMENTS, wheels, current, index.current.complete

@@ -9,6 +9,8 @@ import re
 import shutil
 from pathlib import Path
 
+from packaging.utils import parse_wheel_filename
+
 from edgebuild.core import documents, events
 from edgebuild.core.errors import RefusalError
 from edgebuild.core.files import sha256_of
@@ -107,10 +109,11 @@ class Index:
     def _free_version(self, upload: Upload) -> str:
         """Another build of a published version gets a number after its label, which installers take for newer."""
         wheel = upload.wheel
-        if upload.label is None and self.catalogue.entry(wheel.filename):
+        rivals = [entry.filename for entry in self.catalogue.entries if _are_rivals(entry.filename, wheel.filename)]
+        if upload.label is None and rivals:
             raise RefusalError(
                 "already-published",
-                f"The index has another {wheel.filename}, and a published file is never replaced.",
+                f"The index has another {rivals[0]}, and a published file is never replaced.",
                 f"Build the wheel with a higher version, and remove {wheel.path}.",
             )
         if upload.label is None:
@@ -152,6 +155,14 @@ def public_record(record: Record, wheel: str, sha256: str) -> bytes:
         "tested": record.tested,
     }
     return documents.to_json(fields)
+
+
+def _are_rivals(filename: str, other: str) -> bool:
+    """Whether an installer could take either for the same version."""
+    if filename.partition("-")[0].lower() != other.partition("-")[0].lower():
+        return False
+    (*release, tags), (*other_release, other_tags) = map(parse_wheel_filename, (filename, other))
+    return release == other_release and not tags.isdisjoint(other_tags)
 
 
 def _files_of(wheel: Path) -> dict[str, bytes]:

@@ -1,7 +1,7 @@
 """The set of wheels that requirements.txt installs, and all else that a device needs to do without another index."""
 
 import shlex
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from msgspec import structs
 from packaging.requirements import Requirement
@@ -38,15 +38,31 @@ def make_current(index: Index, wanted: Requirement) -> ListedWheel:
         versions = ", ".join(entry.version for entry in named) or "no version"
         message = f"{index.folder} has {versions} of {wanted.name}, and --current asks for {wanted}."
         raise InputError("not-published", message, "Name one of those, or give its wheel too, with --wheel.")
-    chosen = max(matching, key=_rank)
-    for position, entry in enumerate(entries):
-        if entry is chosen:
-            entries[position] = structs.replace(entry, yanked=False)
-        elif family(entry.name) == family(chosen.name) and _rank(entry) > _rank(chosen) and index.offers(entry):
-            entries[position] = structs.replace(entry, yanked=True)
-            if not entry.yanked:
-                events.say(f"{entry.name} {entry.version} is now yanked.")
+    # 1.1 matches 1.1+cu126 too.
+    exact = [entry for entry in matching if not Version(entry.version).local]
+    chosen = max(exact or matching, key=_rank)
+    entries[entries.index(chosen)] = structs.replace(chosen, yanked=False)
+    _yank_above(index, chosen, entries)
     return chosen
+
+
+def _yank_above(index: Index, chosen: ListedWheel, among: Sequence[ListedWheel]) -> None:
+    entries = index.catalogue.entries
+    for entry in list(among):
+        if family(entry.name) == family(chosen.name) and _rank(entry) > _rank(chosen) and index.offers(entry):
+            entries[entries.index(entry)] = structs.replace(entry, yanked=True)
+
+
+def report_yanked(index: Index, before: Collection[str]) -> None:
+    """`before` has the names of the files that were yanked already."""
+    yanked = [entry for entry in index.catalogue.entries if entry.yanked]
+    for entry in yanked:
+        if entry.filename not in before:
+            events.say(f"{entry.name} {entry.version} is now yanked.")
+    for python, current in index.catalogue.current.items():
+        if pinned := [f"{entry.name} {entry.version}" for entry in yanked if entry.filename in current.wheels]:
+            message = f"On Python {python}, requirements.txt still installs what was yanked: {some(pinned)}."
+            events.report(warning("yanked-still-current", message, "Publish again for a target with that Python."))
 
 
 def require_companions(index: Index, wheels: Sequence[Wheel]) -> None:
@@ -105,6 +121,8 @@ def update_current(
             events.say("requirements.txt still installs the earlier wheels.")
             return
     index.catalogue.current[index.python] = current
+    for entry in chosen:  # or installers would take a public copy in place of the user's own build
+        _yank_above(index, entry, [each for each in index.catalogue.entries if each.is_dependency])
 
 
 def _require_unmixed(wheels: Sequence[Wheel]) -> None:
