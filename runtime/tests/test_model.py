@@ -145,8 +145,10 @@ def test_a_text_has_the_tokens_that_hugging_face_gives_it(tmp_path, normalizer):
     for name in ("tokenizer.json", "tokenizer_config.json"):
         (folder / name).write_bytes((smollm2() / name).read_bytes())
     edit_json(folder / "tokenizer.json", lambda tokenizer: tokenizer.update(normalizer=normalizer))
+    edit_json(folder / "tokenizer.json", lambda tokenizer: tokenizer["added_tokens"][3].update(lstrip=True))
     theirs = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
     pieces = ["a", "Hello", " ", "  ", "\n", "\r\n", "\t", "1", "23", "4.5", "'s", "é", "e\u0301", "中", "😀", "²", "!"]
+    pieces.append(theirs.id_to_token(3))
     chance = random.Random(0)
     texts = ["".join(chance.choices(pieces, k=8)) for _ in range(300)]
     with loaded(folder) as model:

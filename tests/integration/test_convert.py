@@ -370,6 +370,12 @@ class TestOwnGraph:
         assert refusal_of(graph, python=genai_python(MIDDLE)) == (7, "convert-mismatch")
         assert not (tmp_path / "out").exists()
 
+    def test_an_added_token_that_genai_finds_inside_a_word_is_named(self, tmp_path):
+        own = shutil.copytree(smollm2(), tmp_path / "own")
+        edit_json(own / "tokenizer.json", lambda tokenizer: tokenizer["added_tokens"][3].update(single_word=True))
+        run = edgebuild("convert", "--model", own / "model.onnx", "--python", genai_python(NEWEST), "--output", "out")
+        assert "<repo_name>" in run.finding("convert-tokens-differ")["message"]
+
     def test_without_a_network_the_cache_is_still_compared(self, tmp_path):
         graph = own_decoder(tmp_path / "own")
         run = edgebuild("convert", "--model", graph, "--python", genai_python(MIDDLE), "--offline")

@@ -15,8 +15,10 @@ from edgebuild import api
 from edgebuild.core.cache import Cache
 from edgebuild.models.catalogue import catalogue
 from edgebuild.models.conversion import smolvlm as conversion
+from edgebuild.models.conversion.checkpoint import find_checkpoint
 from edgebuild.models.inspection import inspect_folder
 from edgebuild_runtime import Message
+from edgebuild_runtime.families.levels import Levels
 from edgebuild_runtime.prompts import Prompter
 from tests.support import parts
 from tests.support.checkpoints import saved_by_transformers_5
@@ -148,6 +150,25 @@ class TestAnotherShape:
         assert (result.model.path.name, result.comparison.logits < 0.02) == ("weights-float16-cuda", True)
         assert Prompter(result.model.path).family.resampling == "BICUBIC"
         assert {path.stat().st_mode & 0o777 for path in result.model.path.iterdir()} == {0o600}
+
+    def test_each_setting_of_its_processor_is_followed_named_or_refused(self, weights, tmp_path):
+        def written(**changes):
+            stated = {"size": {"longest_edge": 180}, "do_resize": True, "do_pad": True, "crop_size": None, **changes}
+            (weights / "processor_config.json").write_text(json.dumps({"image_processor": stated}))
+            checkpoint = find_checkpoint(str(weights), api.Cache(tmp_path), with_code=False)
+            with api.listening(api.Recorder()) as heard:
+                made = conversion._processor(checkpoint, conversion._settings(checkpoint).picture)
+            levels = Levels(*made["processor"]["transforms"][1]["operation"]["attrs"].values())
+            return levels.of_floats(np.array([0, 255]))[0, 0].round(3).tolist(), [
+                each.message for each in heard.findings
+            ]
+
+        assert written() == ([-1, 1], [])
+        assert written(do_normalize=False) == ([0, 1], [])
+        assert written(do_rescale=False) == ([-1, 509], [])
+        assert written(rescale_factor=2 / 255, do_normalize=False) == ([0, 2], [])
+        assert written(do_resize=False, do_center_crop=True)[1][0].endswith(": do_center_crop, do_resize.")
+        assert failure_of(written, max_image_size={"longest_edge": 7}) == (3, "convert-architecture")
 
     def test_a_wrong_graph_is_not_kept(self, weights, tmp_path, monkeypatch):
         monkeypatch.setattr(conversion, "with_older_rope_keys", lambda settings: settings | {"rope_theta": 50})

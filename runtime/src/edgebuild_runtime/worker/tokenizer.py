@@ -34,6 +34,10 @@ class Tokenizer:
         end = settings.get("eos_token")
         end = end.get("content") if isinstance(end, dict) else end
         self.ends = [added["id"] for added in document.get("added_tokens") or () if added["content"] == end]
+        taking_space = [
+            re.escape(added["content"]) for added in document.get("added_tokens") or () if added.get("lstrip")
+        ]
+        self._taken_space = re.compile(rf"(?<!\s)\s+(?={'|'.join(taking_space)})") if taking_space else None
         self._is_byte_level = "ByteLevel" in _steps(document.get("decoder"), "decoders")
         self._is_composed = "NFC" in _steps(document.get("normalizer"), "normalizers")
         self._sets_digits_apart = {"Digits", "ByteLevel"} <= _steps(document.get("pre_tokenizer"), "pretokenizers")
@@ -61,6 +65,8 @@ class Tokenizer:
     def _encode_text(self, text: str) -> list[int]:
         if self._is_composed:
             text = unicodedata.normalize("NFC", text)
+        if self._taken_space:
+            text = self._taken_space.sub("", text)
         # Such a tokenizer never gives a digit the space before it, and genai would.
         cuts = [found.start() for found in _BEFORE_A_WORD.finditer(text)] if self._sets_digits_apart else []
         cuts = [cut for cut in cuts if unicodedata.category(text[cut]).startswith("N")]

@@ -259,7 +259,7 @@ def _require_same_tokens(trial: _Trial) -> None:
     if not trial.tokens:
         return
     message = f"genai makes {trial.tokens:.1%} of a text's tokens otherwise than {TOKENIZER}, as {trial.example}."
-    fix = "A newer genai follows more of that file."
+    fix = "genai follows that file only in part, and newer releases follow more. Judge the answers to such a text."
     if trial.tokens > TOKEN_TOLERANCE:
         raise SmokeError("convert-mismatch", f"{message}\nThe model would misread its prompts, and was not kept.", fix)
     events.report(warning("convert-tokens-differ", message, fix))

@@ -16,6 +16,7 @@ import msgspec
 from edgebuild.core import events
 from edgebuild.core.cache import Cache
 from edgebuild.core.errors import CompileError, RefusalError
+from edgebuild.core.findings import warning
 from edgebuild.models.config import CONFIG_NAME, Document
 from edgebuild.models.conversion.builders import writer_interpreter
 from edgebuild.models.conversion.checkpoint import SETTINGS, Checkpoint, hub_checkpoint, with_older_rope_keys
@@ -32,10 +33,17 @@ from edgebuild.models.hub import RemoteFile, Repository
 from edgebuild.models.needs import Provider
 from edgebuild.models.store import Download
 from edgebuild.targets.interpreter import Interpreter, NoAnswerError, ask
+from edgebuild_runtime.families.levels import UNCHANGED
 from edgebuild_runtime.families.smolvlm import PROCESSOR_CONFIG
 
 PRECISIONS = {"cpu": "int8", "cuda": "float16"}
 _PICTURE_SETTINGS = "preprocessor_config.json"
+
+# These are about videos, batches or transformers' own classes.
+_NOT_ABOUT_A_PICTURE = frozenset(
+    "image_processor_type processor_class video_sampling do_pad do_convert_rgb default_to_square data_format "  # noqa: SIM905
+    "input_data_format device disable_grouping return_tensors return_row_col_info".split()
+)
 
 _Size = Annotated[int, msgspec.Meta(gt=0, le=2**20)]
 _Struct = TypeVar("_Struct")
@@ -91,10 +99,21 @@ class _Edge(msgspec.Struct):
 
 class _Preparation(msgspec.Struct):
     size: _Edge
+    max_image_size: _Edge | None = None
     resample: Literal[1, 2, 3, 4, 5] = 1  # Pillow's number of the filter
     do_image_splitting: bool = True
+    do_rescale: bool = True
+    rescale_factor: Annotated[float, msgspec.Meta(gt=0)] = 1 / 255
+    do_normalize: bool = True
     image_mean: tuple[float, float, float] = (0.5, 0.5, 0.5)
     image_std: tuple[float, float, float] = (0.5, 0.5, 0.5)
+
+    @property
+    def levels(self) -> Document:
+        """The runtime always takes white as 1, so another scale goes into these."""
+        white = 255 * (self.rescale_factor if self.do_rescale else 1)
+        levels = (self.image_mean, self.image_std) if self.do_normalize else UNCHANGED
+        return {name: [value / white for value in values] for name, values in zip(("mean", "std"), levels, strict=True)}
 
 
 class _Written(msgspec.Struct):
@@ -194,11 +213,22 @@ def _processor(checkpoint: Checkpoint, picture: Picture) -> Document:
     stated = document_if_present(checkpoint.folder / "processor_config.json").get("image_processor")
     stated = stated or document_if_present(checkpoint.folder / _PICTURE_SETTINGS)
     preparation = _parsed(stated, _Preparation, f"The {_PICTURE_SETTINGS} of {checkpoint.name}")
+    if preparation.max_image_size not in (None, _Edge(picture.side)):
+        message = f"The processor of {checkpoint.name} cuts tiles of another size than its encoder's, {picture.side}."
+        fix = f"If the model works with tiles of {picture.side}, save the processor with that max_image_size."
+        raise RefusalError("convert-architecture", message, fix)
+    known = {*_Preparation.__struct_fields__, *_NOT_ABOUT_A_PICTURE}
+    usual = {"do_resize": True}  # any other step is off unless it is named
+    if others := [key for key in sorted(stated.keys() - known) if stated[key] not in (None, usual.get(key, False))]:
+        message = f"Pictures are prepared without these settings of the processor: {', '.join(others)}."
+        events.report(
+            warning("convert-left-out", message, "If the model needs them, prepare pictures in your program.")
+        )
     along = -(-preparation.size.longest_edge // picture.side) if preparation.do_image_splitting else 1
     tiles = {"width": picture.side, "height": picture.side, "tokens": picture.tokens, "most_tiles_along": along}
     steps = {
         "Resize": tiles | {"resample": preparation.resample},
-        "Normalize": {"mean": preparation.image_mean, "std": preparation.image_std},
+        "Normalize": preparation.levels,
     }
     transforms = [{"operation": {"name": kind.lower(), "type": kind, "attrs": attrs}} for kind, attrs in steps.items()]
     return {"processor": {"name": "smolvlm", "transforms": transforms}}

@@ -67,12 +67,20 @@ def against_itself(job: Dict[str, Any]) -> Dict[str, Any]:
     at_once = run(model, job, tokens, steps=0)[1]
     answer = {"is_finite": bool(np.isfinite(at_once[-1]).all()), "cache": drift(at_once[-1], stepwise[-1])}
     if tokenizer:
-        answer.update(compare_tokens(tokenizer, list(map(int, og.Tokenizer(model).encode(PASSAGE)))))
+        text = PASSAGE + with_added_tokens(tokenizer)
+        answer.update(compare_tokens(tokenizer, text, list(map(int, og.Tokenizer(model).encode(text)))))
     return answer
 
 
-def compare_tokens(tokenizer: Any, actual: List[int]) -> Dict[str, Any]:
-    expected = tokenizer.encode(PASSAGE, add_special_tokens=False).ids
+def with_added_tokens(tokenizer: Any) -> str:
+    """Between spaces and inside a word, one of each kind that is found otherwise than by its letters alone."""
+    added = tokenizer.get_added_tokens_decoder()
+    kinds = {(token.lstrip, token.single_word): token.content for _, token in sorted(added.items())}
+    return "".join(f" One {content} and two{content}s." for kind, content in kinds.items() if any(kind))
+
+
+def compare_tokens(tokenizer: Any, text: str, actual: List[int]) -> Dict[str, Any]:
+    expected = tokenizer.encode(text, add_special_tokens=False).ids
     if actual and actual[:1] != expected[:1] and actual[0] in tokenizer.get_added_tokens_decoder():
         del actual[0]  # only some releases add the start token
     matcher = difflib.SequenceMatcher(a=expected, b=actual, autojunk=False)
