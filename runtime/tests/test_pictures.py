@@ -23,6 +23,13 @@ def read(source, size=None):
     return image
 
 
+@pytest.mark.parametrize(("ink", "ground"), [(0, 255), (255, 128)])
+def test_what_is_drawn_on_a_transparent_ground_stays_visible(ink, ground):
+    logo = Image.new("LA", (20, 20), (ink, 0))
+    logo.putpixel((1, 1), (ink, 255))
+    assert [read(logo).getpixel(place) for place in ((1, 1), (0, 0))] == [(ink,) * 3, (ground,) * 3]
+
+
 @pytest.mark.parametrize("name", PICTURES)
 def test_each_kind_of_file_keeps_its_colour(tmp_path, name):
     assert read(save_picture(tmp_path, name)).getpixel((1, 1)) == pytest.approx(PICTURES[name].rgb, abs=6)

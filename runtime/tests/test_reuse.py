@@ -35,16 +35,14 @@ def test_edits_cancellations_and_other_clients_never_change_an_answer(release):
             model.ask("Hi", system="Other.", max_new_tokens=1)
             cold = model.ask(prompt, history=history, **options)
             assert (cold.cached_tokens, cold.text) == (0, warm.text)
-            assert [each.logprob for each in cold.logprobs] == pytest.approx(
-                [each.logprob for each in warm.logprobs], abs=0.01
-            )
+            assert cold.logprobs == warm.logprobs == model.ask(prompt, history=history, **options).logprobs
 
 
-def test_a_turn_reads_only_what_is_new_and_a_guess_at_another_clients_words_tells_nothing():
+def test_a_turn_reads_from_the_last_answer_on_and_a_guess_at_another_clients_words_tells_nothing():
     with loaded(smollm2(), max_length=512) as model:
         first = model.ask("Name a colour.", max_new_tokens=30)
         second = model.ask("Another.", history=[Message("user", first.prompt), Message("assistant", first.text)])
-        assert second.cached_tokens >= first.prompt_tokens + first.new_tokens - 1
+        assert second.cached_tokens == first.prompt_tokens
 
         seen = set()
         for guess in ("4711 and nothing", "4999 and nothing"):

@@ -20,6 +20,7 @@ PIXEL_LIMIT = 128_000_000
 JPEG_PIXEL_LIMIT = 256_000_000  # a JPEG is scaled down while it is decoded
 FORMATS = ("JPEG", "HEIF", "PNG", "WEBP", "GIF", "BMP", "TIFF", "PPM", "AVIF")
 _TURNED_A_QUARTER = (5, 6, 7, 8)  # values of EXIF's orientation
+_NEARLY_WHITE, _HIDDEN_SHARE = 224, 0.1
 _FLOAT_OVERSHOOT = 0.25  # scaling a picture leaves some levels outside 0 to 1
 
 
@@ -38,7 +39,7 @@ class Reader:
         self.size: Size = self._upright(self._image.size)
 
     def decode(self, size: Size, resampling: str = "BILINEAR") -> Image.Image:
-        """In RGB and upright, with transparent parts white, and scaled down to `size` if it is larger."""
+        """In RGB and upright, with a ground behind transparent parts, and scaled down to `size` if it is larger."""
         with self._explaining_errors():
             self._image.draft("RGB", self._upright(size))
             ImageOps.exif_transpose(self._image, in_place=True)
@@ -168,5 +169,12 @@ def _as_8_bits(image: Image.Image) -> Image.Image:
 
 def _as_rgb(image: Image.Image) -> Image.Image:
     if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+        image = image.convert("RGBA")
+        image = Image.alpha_composite(Image.new("RGBA", image.size, _ground_for(image)), image)
     return image if image.mode == "RGB" else image.convert("RGB")
+
+
+def _ground_for(image: Image.Image) -> str:
+    """White, as in transformers, unless that would hide a white logo or text. Grey hides neither white nor black."""
+    levels = image.convert("L").histogram(mask=image.getchannel("A"))
+    return "grey" if sum(levels[_NEARLY_WHITE:]) > sum(levels) * _HIDDEN_SHARE else "white"

@@ -141,6 +141,10 @@ class Prompter:
         continues = last.role == "assistant" and not (last.tool_calls or new_turn)
         if continues and not any(last.parts):
             messages, continues = messages[:-1], False
+        has_picture = any(isinstance(part, Picture) for part in last.parts)
+        require(
+            not (continues and has_picture), "A last message of the assistant is continued, so it takes no picture."
+        )
 
         if messages and (note := _note_on(schema)):  # early, so that the next request can reuse the context
             place = next((place for place, message in enumerate(messages) if message.role == "user"), 0)

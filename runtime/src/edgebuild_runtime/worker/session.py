@@ -25,6 +25,8 @@ from edgebuild_runtime.worker.tokenizer import Tokenizer
 
 # One client may speak for several people. What their prompts share counts in blocks, which are hard to guess.
 _SHARED_BLOCK = 32
+# A pass of one token has kernels of its own, which round otherwise. On the CPU, all longer ones give the same bits.
+_SHORTEST_PASS = 2
 
 
 class Session:
@@ -74,7 +76,7 @@ class Session:
             self._generator.forget()
             self._client = request.client
         if request.options.seed is not None or (sampler.options.seed is not None and not sampler.is_greedy):
-            self._generator.forget()  # a reuse rounds sums in another order, which is enough to turn a draw
+            self._generator.forget()  # a reuse may round sums in another order, which is enough to turn a draw
         if not self._load.resident:
             self._make_room(len(prompt) + most_tokens)
         cached = self._keep_shared(prompt, request.pictures)
@@ -165,6 +167,8 @@ class Session:
         generator, footprint = self._generator, self._footprint
         done = len(generator.tokens)
         end = done + footprint.pass_length(self._genai) if generator.takes_more else len(tokens)
+        if end < len(tokens):
+            end = min(end, len(tokens) - _SHORTEST_PASS)
         if len(tokens) > footprint.rotary_switch:
             end = max(end, footprint.rotary_switch + 1)
         if generator.is_started:
@@ -185,6 +189,8 @@ class Session:
         shared = next((place for place in range(most) if kept[place] != prompt[place]), most)
         if shared < self._last_prompt - 1:
             shared -= shared % _SHARED_BLOCK
+        if self._rewinds:  # the last answer was read a token at a time
+            shared = max(min(shared, self._last_prompt, len(prompt) - _SHORTEST_PASS), 0)
         is_rotated_alike = shared > switch if max(len(kept), len(prompt)) > switch else True
         is_usable = generator.takes_more and is_rotated_alike and list(pictures) == list(self._pictures)
         if generator.is_started and is_usable and self._rewinds:
