@@ -3,7 +3,9 @@
 import contextlib
 import json
 import os
+import shutil
 import sqlite3
+import struct
 import subprocess
 import sys
 from pathlib import Path
@@ -15,10 +17,11 @@ from msgspec import structs
 from edgebuild import api
 from edgebuild.deploy.bundle import read_bundle, write_bundle
 from edgebuild.deploy.client import Installer
-from edgebuild.deploy.installer import writers
+from edgebuild.deploy.installer import service, writers
 from edgebuild.deploy.installer.checks import check_command, modules_of
 from edgebuild.deploy.installer.install import Choices
 from edgebuild.deploy.installer.keeping import LOOSE_FILE_LIMIT
+from edgebuild.deploy.installer.model_folder import files_of
 from edgebuild.deploy.installer.permissions import private_modes
 from edgebuild.deploy.installer.release import Venv
 from edgebuild.deploy.installer.rollback import Way
@@ -89,7 +92,7 @@ def test_the_model_and_the_application_stay_until_they_are_replaced(venv):
     assert not deploy(shipment("2"), venv).changed
 
     third = deploy(shipment("2", given=[wheel("app", "2")], model="other"), venv)
-    assert third.changes == ("app 1 becomes 2", "lib 1 is removed", "the model phi gets other files")
+    assert third.changes == ("app 1 becomes 2", "lib 1 is removed", "the model phi gets other files: answer")
 
     with api.listening(api.Recorder()) as heard:
         fresh = deploy(shipment("2"), venv, fresh=True)
@@ -226,7 +229,8 @@ def open_to_others(top, content):
 
 
 @pytest.mark.parametrize("earlier", [False, True], ids=["first", "after an open copy"])
-def test_what_is_private_in_a_models_folder_stays_so(earlier, venv, tmp_path):
+def test_what_is_private_in_a_models_folder_stays_so(earlier, venv, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
     files = {"model/train.jsonl": b"private", "model/weights": WEIGHTS, "model/data/set": b"behind a folder"}
     made = tiny_shipment(files=files, self_test="share/edgebuild/self-test")
     write_files(tmp_path, dict.fromkeys(files, ""))
@@ -495,6 +499,32 @@ def test_a_file_that_changes_during_the_tests_stops_a_deployment_unless_it_lies_
     assert [(venv / name).read_text() for name in ("log", "data/log")] == ["1\n", "1\n"]
 
 
+def test_a_mounted_folder_stops_a_deployment_and_is_never_emptied(venv, tmp_path):
+    if os.geteuid() != 0:
+        parts.unavailable("root, to mount a folder")
+    deploy(shipment("1"), venv)
+    place = venv.resolve() / "my data"
+    place.mkdir()
+    call("mount", "--bind", write_files(tmp_path / "disk", {"rows": "mine"}), place)
+    try:
+        assert failure_of(deploy, shipment("2"), venv) == (3, "files-in-use")
+        for version in "234":
+            deploy(shipment(version), venv, force=True)
+        assert (place / "rows").read_text() == "mine"
+    finally:
+        call("umount", place)
+
+
+def test_a_folder_keeps_its_acl(venv):
+    entries = [(1, 7, -1), (2, 5, 65534), (4, 0, -1), (16, 5, -1), (32, 0, -1)]  # one more user, and not the group
+    acl = struct.pack("<I", 2) + b"".join(struct.pack("<HHi", *entry) for entry in entries)
+    deploy(shipment("1"), venv)
+    write_files(venv, {"keys/one": ""})
+    os.setxattr(venv / "keys", "system.posix_acl_access", acl)
+    deploy(shipment("2"), venv)
+    assert os.getxattr(venv / "keys", "system.posix_acl_access") == acl
+
+
 def test_a_database_goes_with_its_journal_and_a_program_that_works_in_the_old_release_is_named(venv):
     deploy(shipment("1"), venv)
     write_files(venv, {"a.db": "", "a.db-wal": b"1" * (LOOSE_FILE_LIMIT + 1), "b.db": "", "b.db-wal": ""})
@@ -647,6 +677,97 @@ def test_an_edit_to_what_pip_installed_outlives_a_new_wheel_that_has_the_same_fi
     assert versions(from_setup, "app") == ["edited"]
     deploy(shipment(given=[wheel("app", "3")]), from_setup)
     assert versions(from_setup, "app") == ["3"]
+
+
+@pytest.mark.parametrize("earlier_deployments", [0, 1])
+def test_each_kind_of_edit_to_what_pip_installed_is_kept(earlier_deployments, from_setup, tmp_path):
+    def tool(version):
+        files = dict.fromkeys(["tool/dated.py", "tool/linked.py", "tool/conf/a", "tool/gone.py"], "")
+        files |= {"tool/__init__.py": "main = int", f"tool-{version}.data/data/etc/tool.conf": ""}
+        return pure_wheel(
+            tmp_path, "tool", version, files | {"INFO/entry_points.txt": "[console_scripts]\ntool = tool:main"}
+        )
+
+    venv = from_setup
+    for _ in range(earlier_deployments):
+        deploy(shipment(), venv)
+    call(sys.executable, "-m", "uv", "pip", "install", "--link-mode=copy", "--python", venv, tool("1"))
+    package = next(venv.glob("lib/*/site-packages/tool"))
+    write_files(tmp_path, {"secret.py": "private", "conf/a": "private"})
+    shutil.rmtree(package / "conf")
+    (package / "linked.py").unlink()
+    (package / "gone.py").unlink()
+    (package / "linked.py").symlink_to(tmp_path / "secret.py")
+    (package / "conf").symlink_to(tmp_path / "conf")
+    edited = [package / "dated.py", venv / "etc/tool.conf", venv / "bin/activate", venv / "bin/tool"]
+    for path in edited:
+        path.write_text(path.read_text() + "\n# mine\n")
+        os.utime(path, (0, 0))
+
+    for version in "23":
+        assert not any("another build" in line for line in deploy(shipment(version), venv).changes)
+        assert all(path.read_text().endswith("# mine\n") for path in edited)
+        assert [(package / name).resolve() for name in ("linked.py", "conf")] == [
+            tmp_path / "secret.py",
+            tmp_path / "conf",
+        ]
+        assert ".releases" not in (venv / "bin/activate").read_text()
+    *_, lost, back = deploy(shipment("3", given=[tool("2")]), venv).changes
+    assert all(path.read_text().endswith("# mine\n") for path in edited[:3])
+    assert all(name in lost for name in ("not kept", "bin/tool", "tool/conf", "tool/linked.py"))
+    assert "tool/gone.py" in back
+
+
+def test_the_model_of_setup_joins_whole_or_its_change_is_named(from_setup, tmp_path):
+    write_files(tmp_path, {"prompts/day": "mine", "phi/.env": "", "phi/.gitattributes": ""})
+    (tmp_path / "phi/prompts").symlink_to(tmp_path / "prompts")
+    with api.listening(api.Recorder()) as heard:
+        deploy(shipment(), from_setup)
+    assert (from_setup / "model/prompts/day").read_text() == "mine"
+    assert [finding.message.rpartition(": ")[2] for finding in heard.findings] == [".env"]
+    INSTALLER.roll_back(str(from_setup))
+    (tmp_path / "phi/genai_config.json").write_text(EDITED)
+    made = shipment(model="red")
+    changes = deploy(Shipment(structs.replace(made.manifest, model="phi-3-vision"), made.read), from_setup).changes
+    assert "the model phi-3-vision gets other files: genai_config.json, prompts/day" in changes
+
+
+def test_a_file_of_the_user_with_the_name_of_a_note_is_kept_or_listed(from_setup):
+    unit = service.unit_text(from_setup)
+    write_files(from_setup, {"manifest.json": '{"name": "mine"}', service.UNIT: unit})
+    assert deploy(shipment(), from_setup).changes[-1].endswith("not kept, and stay in release 0: manifest.json")
+    assert not (from_setup / service.UNIT).exists()
+    write_files(from_setup, {service.UNIT: f"{unit}Nice=5\n"})
+    deploy(shipment("2"), from_setup)
+    assert (from_setup / service.UNIT).read_text().endswith("Nice=5\n")
+    write_files(from_setup, {"manifest.json": "{}"})
+    assert failure_of(deploy, shipment("3"), from_setup) == (6, "kept-file-damaged")
+    assert deploy(shipment("3"), from_setup, fresh=True).changed
+
+
+def test_what_the_login_cannot_read_is_listed_and_outlasts_its_release(venv, tmp_path):
+    if os.geteuid() != 0:
+        parts.unavailable("root, to give files to another user")
+    unprivileged = f'#!/bin/sh\nexec setpriv --bounding-set=-dac_override,-dac_read_search {parts.python()} "$@"'
+    (write_files(tmp_path, {"python": unprivileged}) / "python").chmod(0o755)
+    deploy(shipment("1"), venv)
+    write_files(venv, {"certs/key": "secret", "token": "secret"})
+    for name in ("certs", "token"):
+        os.chown(venv / name, 65534, 65534)
+        (venv / name).chmod(0o700)
+    done = [Installer(str(tmp_path / "python")).install(shipment(version), Choices(str(venv))) for version in "2345"]
+    assert done[0].changes[-1] == "your files and edits are not kept, and stay in release 1: certs/, token"
+    assert sorted(path.name for path in Path(f"{venv}.releases").glob("[0-9]*")) == ["1.kept", "3", "4", "5"]
+    assert Path(f"{venv}.releases/1.kept/certs/key").read_text() == "secret"
+
+
+def test_a_model_is_as_private_as_the_folders_that_lead_to_it_but_for_the_home(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    write_files(tmp_path, {"shut/tiny/weights": "", "open/config": ""}).chmod(0o700)
+    (tmp_path / "shut").chmod(0o750)
+    (tmp_path / "open/weights").symlink_to("../shut/tiny/weights")
+    assert private_modes({"model/weights": tmp_path / "shut/tiny/weights"}) == {"model": 0o750}
+    assert private_modes(files_of(tmp_path / "open", "model")) == {"model/weights": 0o640}
 
 
 def test_the_systems_packages_stay_visible(from_setup):

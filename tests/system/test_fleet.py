@@ -147,7 +147,7 @@ def test_the_old_application_keeps_serving_whatever_is_wrong_with_the_new_one(tm
         assert "service-not-restarted" in edgebuild("deploy", *device.flags, *app("3", **ends_the_server)).codes
         assert edgebuild("status", *device.flags).codes == ["service-not-restarted"]
         (calls.parent / "denied").unlink()
-        edgebuild("deploy", *device.flags, "--service", expect=7)
+        edgebuild("deploy", *device.flags, expect=7)  # it changes no release, but the service is behind
         assert serving() == "1"
 
         edgebuild("deploy", *device.flags, *app("4"))

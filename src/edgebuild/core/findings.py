@@ -41,10 +41,10 @@ def note(code: str, message: str, fix: str = "") -> Finding:
     return Finding(code, "note", message, fix)
 
 
-def listed(names: Sequence[str]) -> str:
+def listed(names: Sequence[str], most: int = _LISTED) -> str:
     """The first few, for a message."""
-    more = f" and {len(names) - _LISTED} more" if len(names) > _LISTED else ""
-    return ", ".join(names[:_LISTED]) + more
+    more = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + more
 
 
 def has_errors(findings: Iterable[Finding]) -> bool:

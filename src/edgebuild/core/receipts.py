@@ -34,10 +34,24 @@ def content_of(path: Path) -> str:
     return "no file" if path.exists() else ABSENT
 
 
+def is_same(path: Path, other: Path) -> bool:
+    """What cannot be read is not known to be."""
+    with contextlib.suppress(OSError):
+        if path.is_dir() and not path.is_symlink():
+            return other.is_dir() and not any(path.iterdir())
+        return os.path.lexists(other) and content_of(path) == content_of(other)
+    return False
+
+
 def names_in(folder: Path) -> list[str]:
-    """Its files and links at any depth."""
-    names = []
-    for parent, folders, files in os.walk(folder):
+    """Its files and links at any depth. A folder that cannot be read stands for its own, with a slash at its end."""
+    names: list[str] = []
+
+    def note_unreadable(cause: OSError) -> None:
+        if isinstance(cause, PermissionError):
+            names.append(f"{os.path.relpath(cause.filename, folder)}/")
+
+    for parent, folders, files in os.walk(folder, onerror=note_unreadable):
         links = [name for name in folders if Path(parent, name).is_symlink()]
         names += [os.path.relpath(Path(parent, name), folder) for name in (*files, *links)]
     return sorted(names)

@@ -1,16 +1,16 @@
 """All that one target needs, as a Shipment: wheels, the self-test, perhaps a model, and the tests of them."""
 
 import dataclasses
-import os
 from pathlib import Path
 
 from edgebuild.core import events
 from edgebuild.core.cache import Cache
-from edgebuild.core.errors import DownloadError, InputError
+from edgebuild.core.errors import DownloadError
 from edgebuild.core.events import require
 from edgebuild.core.files import write_atomically
 from edgebuild.deploy.client import GUEST
 from edgebuild.deploy.installer.distributions import STACK
+from edgebuild.deploy.installer.model_folder import files_of
 from edgebuild.deploy.installer.permissions import private_modes
 from edgebuild.deploy.kept import Kept
 from edgebuild.deploy.manifest import File, Manifest, Needs, PackedTrial, Shipment
@@ -43,7 +43,6 @@ SHARED = "share/edgebuild"
 SELF_TEST = RELEASE_SELF_TEST
 PICTURE = f"{SHARED}/red-disc.png"
 
-MODEL_FILE_LIMIT = 10_000
 _BLOCK_BYTES = 4096
 
 
@@ -93,7 +92,7 @@ def pack(ready: ShippingPlan, keeping: Contents | None, cache: Cache) -> Shipmen
     for provider in providers:
         place = f"{SELF_TEST}-{provider}"
         self_test = self_test_model(export_for(plan.genai or ""), provider, cache)
-        paths |= _files_of(self_test, place)
+        paths |= files_of(self_test, place)
         trials[provider].append(_packed(f"genai {plan.genai}", SELF_TEST_TRIAL, place, provider))
 
     model_name = ""
@@ -106,7 +105,7 @@ def pack(ready: ShippingPlan, keeping: Contents | None, cache: Cache) -> Shipmen
         folder = obtain_model(ready.model, cache, genai=plan.genai, cuda=has_cuda)
         model_needs = _needs_if_runnable(inspect_folder(folder), ready, cache)
         model_name = folder.name if local_folder(ready.model) else ready.model
-        paths |= _files_of(folder, MODEL)
+        paths |= files_of(folder, MODEL)
         for provider in providers:
             trials[provider].append(
                 _packed(model_name, trial_for(folder), MODEL, provider, is_known=knows_the_answer(ready.model))
@@ -140,25 +139,6 @@ def example_picture(cache: Cache) -> Path:
     if not (path.is_file() and path.read_bytes() == content):
         write_atomically(path, content)
     return path
-
-
-def _files_of(folder: Path, place: str) -> dict[str, Path]:
-    """Links are followed, as the Hugging Face cache needs. What is hidden, such as .git, stays behind."""
-    found: dict[str, Path] = {}
-    for parent, folders, names in os.walk(folder, followlinks=True):
-        folders[:] = [name for name in folders if not name.startswith(".")]
-        for name in names:
-            path = Path(parent, name)
-            if path.is_file() and not name.startswith("."):
-                found[f"{place}/{path.relative_to(folder)}"] = path
-        if len(found) > MODEL_FILE_LIMIT:
-            message = f"{folder} holds more than {MODEL_FILE_LIMIT} files."
-            raise InputError("folder-too-large", message, "Give --model a folder that holds only the model.")
-    for name, path in found.items():
-        if not name.isprintable():
-            message = f"The name of {str(path)!a} is not printable text."
-            raise InputError("file-invalid", message, "Rename or remove it.")
-    return dict(sorted(found.items()))
 
 
 def _described(place: str, path: Path, cache: Cache) -> File:

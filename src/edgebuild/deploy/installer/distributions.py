@@ -5,6 +5,7 @@ from __future__ import annotations
 import base64
 import contextlib
 import csv
+import functools
 import json
 import os
 import re
@@ -23,7 +24,7 @@ ORT_AND_GENAI = ("onnxruntime", "onnxruntime-gpu", "onnxruntime-genai", "onnxrun
 STACK = frozenset({*ORT_AND_GENAI, "pip", LOADER_PATH, RUNTIME})
 _FAMILIES = (r"opencv(-contrib)?-python(-headless)?", r"onnxruntime(-gpu)?", r"onnxruntime-genai(-cuda)?")
 _EDITS = "edgebuild-edits.json"
-_WRITTEN_BY_INSTALLERS = ("INSTALLER", "RECORD", "REQUESTED", "direct_url.json")
+_WRITTEN_BY_INSTALLERS = ("INSTALLER", "RECORD", "REQUESTED")
 
 
 class Distribution(NamedTuple):
@@ -101,23 +102,24 @@ def recorded_hashes(environment: Path) -> dict[str, str]:
 
 
 def edits_since_installed(distribution: Distribution) -> dict[Path, str]:
-    """Each with its hash before the edit. An installer writes RECORD last, so only newer files are read."""
+    """The files that were changed, removed or made links, each with its hash before. No date can tell."""
     edits = {}
-    with contextlib.suppress(OSError):
-        installed_at = (distribution.info / "RECORD").stat().st_mtime_ns
+    with contextlib.suppress(FileNotFoundError):
         for path, recorded in _files_of(distribution).items():
-            is_newer = path.is_file() and path.stat().st_mtime_ns > installed_at
-            if is_newer and recorded.startswith("sha256=") and distribution.info.parent in path.parents:
-                digest = base64.urlsafe_b64encode(bytes.fromhex(sha256_of(path))).decode().rstrip("=")
-                if recorded != f"sha256={digest}":
-                    edits[path] = recorded
+            if not recorded.startswith("sha256=") or path.parent.name == "__pycache__":
+                continue
+            # A link in a folder's place is an edit itself, and stands for its files.
+            if _is_behind_a_link(path.parent, distribution):
+                continue
+            if _is_behind_a_link(path, distribution) or _hash_now(path) != recorded:
+                edits[path] = recorded
     return edits
 
 
 def repacked_edits(distribution: Distribution) -> dict[Path, str]:
     """Those that went into the wheel that `repack` wrote, so that RECORD no longer shows them."""
     noted = read_json(distribution.info / _EDITS, 1).get("edits", {})
-    return {distribution.info.parent / name: recorded for name, recorded in noted.items()}
+    return {Path(os.path.normpath(distribution.info.parent / name)): recorded for name, recorded in noted.items()}
 
 
 def repack(distribution: Distribution, environment: Path, wheel: Path) -> None:
@@ -128,9 +130,9 @@ def repack(distribution: Distribution, environment: Path, wheel: Path) -> None:
     with zipfile.ZipFile(wheel, "w", strict_timestamps=False) as archive:
         for path in _files_of(distribution):
             member = _member_for(path, info, environment, scripts)
-            if member and path.is_file():
+            if member and path.is_file() and not _is_behind_a_link(path, distribution):
                 archive.write(path, member)
-        edits = {str(path.relative_to(info.parent)): each for path, each in edits_since_installed(distribution).items()}
+        edits = {os.path.relpath(path, info.parent): each for path, each in edits_since_installed(distribution).items()}
         if edits:
             archive.writestr(f"{info.name}/{_EDITS}", json.dumps({"format": 1, "edits": edits}))
         archive.writestr(f"{info.name}/RECORD", "")
@@ -141,6 +143,27 @@ def _files_of(distribution: Distribution) -> dict[Path, str]:
     with (distribution.info / "RECORD").open(encoding="utf-8", newline="") as record:
         rows = sorted(filter(None, csv.reader(record)))
     return {Path(os.path.normpath(distribution.info.parent / row[0])): "".join(row[1:2]) for row in rows}
+
+
+def _is_behind_a_link(path: Path, distribution: Distribution) -> bool:
+    """One of the user's. uv can be told to make a link of every file, and then none is."""
+    environment = distribution.info.parents[3]
+    if (distribution.info / "METADATA").is_symlink():
+        return False
+    return os.path.realpath(path) != os.path.normpath(environment.resolve() / os.path.relpath(path, environment))
+
+
+def _hash_now(path: Path) -> str:
+    """As RECORD spells it. Empty if the file is gone or cannot be read."""
+    with contextlib.suppress(OSError):
+        status = path.stat()
+        return _hash_of(path, (status.st_ino, status.st_size, status.st_ctime_ns)) if path.is_file() else ""
+    return ""
+
+
+@functools.lru_cache(maxsize=None)  # a deployment asks several times
+def _hash_of(path: Path, _stamp: tuple[int, ...]) -> str:
+    return "sha256=" + base64.urlsafe_b64encode(bytes.fromhex(sha256_of(path))).decode().rstrip("=")
 
 
 def _member_for(path: Path, info: Path, environment: Path, scripts: list[str]) -> str | None:

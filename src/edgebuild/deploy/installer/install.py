@@ -171,9 +171,9 @@ class Installation:
             for name, offset in lacking.items():
                 self.releases.store.receive(name, offset, supply(self.files[name], offset), count)
 
-    def _list_changes(self, manifest: Manifest, edit_lines: list[str], check: list[str]) -> list[str]:
+    def _list_changes(self, release: Release, manifest: Manifest, edit_lines: list[str], check: list[str]) -> list[str]:
         before, current = status.contents_in_use(self.releases), self.releases.current
-        changes = status.changes(before, manifest, current.manifest if current else None) + edit_lines
+        changes = status.changes(self._in_use(), release, self.sent) + edit_lines
         if not check and (dropped := self.releases.history().check_of(current)):
             changes.append(f"the check no longer runs: {shlex.join(dropped)}")
         if before:
@@ -197,7 +197,7 @@ class Installation:
             with events.step(f"Installing release {release.number}"):
                 manifest = self._make(release, edits)
                 edit_lines = self._carry(edits, manifest, release) if edits else []
-            changes = self._list_changes(manifest, edit_lines, check)
+            changes = self._list_changes(release, manifest, edit_lines, check)
             answers = self._test(release, manifest)
             if check and not self.choices.force:
                 self._require_quiet(edits)  # from here on, a change may be the check's own, through the link
@@ -310,9 +310,10 @@ class Installation:
         service = self.service
         before = service.state()
         # One that starts at boot would run the new release then, untested.
-        follows = changed and before["enabled"] and service.is_controllable
+        is_behind = before["healthy"] and before["environment"] != str(self.releases.link.resolve())
+        follows = (changed or is_behind) and before["enabled"] and service.is_controllable
         if not (self.choices.service or follows):
-            if changed and before["healthy"]:
+            if is_behind:
                 fix = f"On the device: {RESTART}"
                 events.report(warning("service-not-restarted", "The service still runs the release before.", fix))
             return

@@ -7,22 +7,25 @@ import json
 import os
 import re
 import shutil
+import statistics
 import tempfile
 from pathlib import Path
 from typing import Any, Iterable, NamedTuple
 
 from edgebuild.core.errors import InstallError
+from edgebuild.core.files import sha256_of
 from edgebuild.core.findings import listed
-from edgebuild.core.receipts import Receipt, content_of
-from edgebuild.deploy.installer import distributions, permissions
-from edgebuild.deploy.installer.manifest import File, Manifest, model_files, wheel_of
-from edgebuild.deploy.installer.release import Release, Venv, sees_system_packages
+from edgebuild.core.receipts import Receipt, content_of, is_same
+from edgebuild.deploy.installer import distributions, model_folder, permissions
+from edgebuild.deploy.installer.manifest import MANIFEST, File, Manifest, model_files, wheel_of
+from edgebuild.deploy.installer.release import ACTIVATE, Release, Venv, sees_system_packages
 from edgebuild.deploy.installer.store import LARGE_BYTES, Store
 
 _SETUP_RECORD = "share/edgebuild/setup.json"
 _MODEL = "model"
 # What a program has recorded in its environment is not copied with each deployment.
 LOOSE_FILE_LIMIT = 16 * 2**20
+_LOSSES_LISTED = 50
 # What tools leave in any environment, and a receipt may lack. A name that ends in a slash is an empty folder.
 _LEFT_BY_TOOLS = re.compile(
     r"\.lock|lib64|include/(python[\d.]+/)?|share/edgebuild/setup\.json"
@@ -30,7 +33,7 @@ _LEFT_BY_TOOLS = re.compile(
 )
 # What venv and uv make an environment of. In a release, the receipt tells those from the user's.
 _MADE_BY_VENV = re.compile(
-    r"bin/(python[\d.]*|.thon|[Aa]ctivate(\.(bat|csh|fish|nu|ps1|xsh)|_this\.py)?|(deactivate|pydoc)\.bat)"
+    rf"{ACTIVATE.pattern}|bin/(python[\d.]*|.thon|(deactivate|pydoc)\.bat)"
     r"|\.gitignore|CACHEDIR\.TAG|lib/[^/]+/site-packages/_virtualenv\.(py|pth)"
 )
 
@@ -78,6 +81,11 @@ def applications_in(environment: Venv) -> list[str]:
 
 def as_installed(environment: Venv, new: Manifest, store: Store) -> Manifest:
     """Describe what is there now, and put into the store what `new` would keep of it and no deployment has sent."""
+    if isinstance(environment, Release) and environment.number and not environment.manifest:
+        message = (
+            f"{environment.path / MANIFEST} says what the release in use holds, but it has been changed or removed."
+        )
+        raise InstallError("kept-file-damaged", message, "Deploy all that is needed again, with --fresh.")
     before: Manifest = environment.manifest or _model_of_setup(environment.path, new, store)
     installed = distributions.installed_in(environment.path)
     applications = applications_in(environment)
@@ -109,14 +117,19 @@ def require_whole(files: list[File], store: Store, environment: Path) -> None:
 
 def _model_of_setup(environment: Path, new: Manifest, store: Store) -> Manifest:
     record = setup_record(environment)
-    model, paths = "" if model_files(new) else model_name(record), {}
-    if model:
-        folder = Path(record["folder"])
-        for path in sorted(filter(Path.is_file, folder.rglob("*"))):
-            if not any(part.startswith(".") for part in path.relative_to(folder).parts):
-                paths[f"{_MODEL}/{path.relative_to(folder)}"] = path
+    model = "" if model_files(new) else model_name(record)
+    paths = model_folder.files_of(Path(record["folder"]), _MODEL) if model else {}
     files = [store.add(path, place) for place, path in paths.items()]
     return {"packages": {}, "model": model, "files": files, "modes": permissions.private_modes(paths)}
+
+
+def model_hashes(environment: Venv) -> dict[str, str]:
+    """Of each file of its model, as it was sent. For the model that `setup` chose, as it is now."""
+    if manifest := environment.manifest:
+        return {file["path"]: file["sha256"] for file in model_files(manifest)}
+    folder = setup_record(environment.path).get("folder")
+    paths = model_folder.files_of(Path(folder), _MODEL) if folder else {}
+    return {name: sha256_of(path) for name, path in paths.items()}
 
 
 def lost_its_model(environment: Path) -> bool:
@@ -213,6 +226,8 @@ class Edits:
                     found.add(name)
             elif receipt.entries or not _MADE_BY_VENV.fullmatch(name):
                 found.add(name)
+        if not receipt.entries:
+            found.update(_edited_activate_scripts(environment.path))
         self.names = sorted(found)
         self._stamps = {name: _stamp(environment.path / name) for name in self.names}
         self._carried: dict[str, _Stamp] = {}  # each as it was before it was copied
@@ -247,7 +262,7 @@ class Edits:
         """Copy these into the new release. Returns lines that say what became of each edit."""
         current = {name for name in names if self._carried.get(name) == self._stamps[name]}
         for name in self._carried.keys() - current:
-            if not (name.endswith("/") or name in self._receipt.entries or name in self._owners):
+            if not (name.endswith("/") or self._is_edit(name)):
                 (release.path / name).unlink(missing_ok=True)
         kept = {name for name in names if name in current or self._copy(name, release.path / name)}
         self._carried = {name: self._stamps[name] for name in kept}
@@ -260,28 +275,33 @@ class Edits:
                 name for name in self.names if not self.exists(name) and (release.path / name).exists()
             ],
         }
-        return [f"{fate}: {listed(found)}" for fate, found in fates.items() if found]
+        return [f"{fate}: {listed(found, _LOSSES_LISTED)}" for fate, found in fates.items() if found]
 
     def lacking_in(self, other: Venv) -> list[str]:
         """Those that `other` does not have as they are here."""
         return [
             name
             for name in self.names
-            if self.exists(name) and not _same(self.environment.path / name, other.path / name)
+            if self.exists(name) and not is_same(self.environment.path / name, other.path / name)
         ]
 
     @property
     def _resting_place(self) -> str:
         return f"release {self.environment.number if isinstance(self.environment, Release) else 0}"
 
+    def _is_edit(self, name: str) -> bool:
+        """And not a file that the user added."""
+        return name in self._receipt.entries or name in self._owners or bool(ACTIVATE.fullmatch(name))
+
     def _copy(self, name: str, place: Path) -> bool:
         """A file that the user added gives way to one of the release."""
         source = self.environment.path / name
         with contextlib.suppress(PermissionError, FileNotFoundError, FileExistsError, NotADirectoryError):
             if name.endswith("/"):
+                os.listdir(source)  # noqa: PTH208 - it fails for a folder that only looks empty
                 place.mkdir(parents=True, exist_ok=True)
                 return True
-            is_free = name in self._receipt.entries or name in self._owners or not os.path.lexists(place)
+            is_free = self._is_edit(name) or not os.path.lexists(place)
             if is_free and (source.is_symlink() or source.is_file()):  # and no socket or pipe
                 place.parent.mkdir(parents=True, exist_ok=True)
                 Path(shutil.copy2(source, f"{place}.edited", follow_symlinks=False)).replace(place)
@@ -296,7 +316,7 @@ class Edits:
             owner = self._owners[name]
             return owner in manifest["packages"] and (owner not in sent["packages"] or size <= LARGE_BYTES)
         if not name.startswith("model/"):
-            return is_added and size <= LOOSE_FILE_LIMIT
+            return (is_added or bool(ACTIVATE.fullmatch(name))) and size <= LOOSE_FILE_LIMIT
         hashes = {file["path"]: file["sha256"] for file in model_files(sent)}
         if not hashes:
             return True
@@ -309,7 +329,14 @@ class Edits:
 def left_behind(current: Release, target: Release) -> list[str]:
     """The target comes back as it was, since an edit may be the very thing to get away from."""
     names = Edits(current).lacking_in(target)
-    return [f"your files and edits stay behind in {current.path}: {listed(names)}"] if names else []
+    return [f"your files and edits stay behind in {current.path}: {listed(names, _LOSSES_LISTED)}"] if names else []
+
+
+def _edited_activate_scripts(environment: Path) -> list[str]:
+    """`setup` leaves no receipt of them, but all were written in the same moment."""
+    names = filter(ACTIVATE.fullmatch, (f"bin/{path.name}" for path in environment.glob("bin/*")))
+    dates = {name: (environment / name).lstat().st_mtime for name in names}
+    return [name for name, date in dates.items() if abs(date - statistics.median_low(dates.values())) > 1]
 
 
 def _stamp(path: Path) -> _Stamp:
@@ -317,9 +344,3 @@ def _stamp(path: Path) -> _Stamp:
         status = path.lstat()
         return _Stamp(status.st_ino, status.st_size, status.st_ctime_ns)
     return _Stamp()
-
-
-def _same(path: Path, other: Path) -> bool:
-    with contextlib.suppress(OSError):
-        return os.path.lexists(other) and content_of(path) == content_of(other)
-    return False

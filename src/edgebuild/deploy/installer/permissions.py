@@ -20,6 +20,8 @@ def private_modes(files: Mapping[str, Path]) -> dict[str, int]:
     for name, source in files.items():
         for place, path in zip([Path(name), *list(Path(name).parents)[:-1]], [source, *source.parents]):
             mode = path.stat().st_mode
+            if len(place.parts) == 1 or path.is_symlink():
+                mode &= _reach(path.resolve())
             if stat.S_ISDIR(mode) and mode & 0o055 != 0o055:
                 modes[str(place)] = mode & 0o055 | 0o700
             elif mode & 0o044 != 0o044:
@@ -51,6 +53,7 @@ def carry_over(old: Venv, new: Venv) -> None:
             mode |= stat.S_IRWXU  # the installer has to write there
         elif now.st_mode & ~mode & stat.S_IXUSR and old_receipt.written(name) != new_receipt.written(name):
             mode |= (mode & 0o444) >> 2  # its new version is a program, for all who may read it
+        _copy_acls(old.path / name, path)
         give(path, Access.of(before)._replace(mode=mode & (private.get(name, mode) | ~0o077)))
 
 
@@ -85,6 +88,23 @@ def give(path: Path, access: Access) -> None:
             os.chown(path, access.user, access.group)
     with contextlib.suppress(PermissionError):
         path.chmod(access.mode)
+
+
+def _copy_acls(source: Path, path: Path) -> None:
+    """With one, the mode's bits for the group are its mask. Alone, they would let the whole group in."""
+    for kind in ("system.posix_acl_access", "system.posix_acl_default"):
+        with contextlib.suppress(OSError):
+            os.setxattr(path, kind, os.getxattr(source, kind))
+
+
+def _reach(path: Path) -> int:
+    """A mask of those who can get to it. Many systems shut a home and its cache, whatever these hold."""
+    home, mask = Path.home().resolve(), ~0
+    for folder in set(path.parents) - {home / ".cache", home, *home.parents}:
+        for enter, access in ((stat.S_IXGRP, stat.S_IRWXG), (stat.S_IXOTH, stat.S_IRWXO)):
+            if not folder.stat().st_mode & enter:
+                mask &= ~access
+    return mask
 
 
 def _in_both(old: Venv, new: Venv) -> Iterator[tuple[str, os.stat_result, os.stat_result]]:

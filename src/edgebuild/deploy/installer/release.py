@@ -13,9 +13,9 @@ from pathlib import Path
 from typing import Iterable, NamedTuple
 
 from edgebuild.core.files import DRAFT, locked
-from edgebuild.core.receipts import RECEIPT, Receipt, content_of, names_in, read_json
+from edgebuild.core.receipts import RECEIPT, Receipt, content_of, is_same, names_in, read_json
 from edgebuild.deploy.installer.manifest import MANIFEST, File, Manifest, own_python
-from edgebuild.deploy.installer.service import UNIT
+from edgebuild.deploy.installer.service import UNIT, is_written_by_edgebuild
 from edgebuild.deploy.installer.store import LARGE_BYTES
 from edgebuild.wheels.staging import run_venv, stage_wheel, uninstallable
 
@@ -31,8 +31,10 @@ _SHEBANG = b"""#!/bin/sh\n'''exec' "$(dirname -- "$(realpath -- "$0")")/python" 
 _FIRST_SEAL = ".seal.json"  # where 0.1.0 noted each file's size and date
 _LEFT = ".left.json"  # the user's changes to the installer's files, as they were when the link left the release
 _REJECTED = ".rejected"
+_NUMBER = rb"/\d+(?![\w.-])"
 _PATH_FILES = ("*.pth", "*.egg-link", "__editable__*.py")
-_OWN_NOTES = (MANIFEST, RECEIPT, f"{RECEIPT}.new", _FIRST_SEAL, _LEFT, _REJECTED, UNIT)
+_OWN_NOTES = (RECEIPT, f"{RECEIPT}.new", _FIRST_SEAL, _LEFT, _REJECTED)
+ACTIVATE = re.compile(r"bin/[Aa]ctivate(\.(bat|csh|fish|nu|ps1|xsh)|_this\.py)?")
 
 
 def create_environment(environment: Path, wheels: dict[str, Path], *, system_packages: bool) -> None:
@@ -82,8 +84,11 @@ class Venv:
 
     @property
     def manifest(self) -> Manifest | None:
-        with contextlib.suppress(OSError, ValueError):
-            return dict(json.loads((self.path / MANIFEST).read_bytes()))
+        """None too where the user has a file of that name."""
+        with contextlib.suppress(OSError, ValueError, TypeError):
+            manifest = dict(json.loads((self.path / MANIFEST).read_bytes()))
+            if {"packages", "files", "trials"} <= manifest.keys():
+                return manifest
         return None
 
     @property
@@ -101,13 +106,13 @@ class Venv:
         if not receipt.entries:
             hashes = {file["path"]: file["sha256"] for file in self.files}
             for name, stamp in read_json(self.path / _FIRST_SEAL, 1).items():
-                if _counts(name):
+                if self._counts(name):
                     receipt.entries[name] = [{"name": name, "content": hashes.get(name, ""), "stamp": stamp}]
         return receipt
 
     def edits(self, receipt: Receipt) -> list[str]:
         """The files that somebody changed, removed or added."""
-        return sorted(filter(_counts, receipt.changed() + receipt.added()))
+        return sorted(filter(self._counts, receipt.changed() + receipt.added()))
 
     def anchor_links(self) -> None:
         """Make each relative link that leads out of it absolute, so that it leads to the same place after a move."""
@@ -122,8 +127,16 @@ class Venv:
     def empty_folders(self, receipt: Receipt) -> list[str]:
         """Those that somebody added, each with a slash at its end."""
         empty = [parent for parent, folders, files in os.walk(self.path) if not (folders or files)]
-        names = filter(_counts, (f"{os.path.relpath(folder, self.path)}/" for folder in empty))
+        names = filter(self._counts, (f"{os.path.relpath(folder, self.path)}/" for folder in empty))
         return [name for name in names if not any(file.startswith(name) for file in receipt.entries)]
+
+    def _counts(self, name: str) -> bool:
+        """Whether it is more than a note of edgebuild's or a cache. The user may have files of the same names."""
+        if name == MANIFEST:
+            return self.manifest is None
+        if name == UNIT:
+            return not is_written_by_edgebuild(self.path / name)
+        return name not in _OWN_NOTES and "__pycache__" not in name.split("/") and not DRAFT.fullmatch(name)
 
 
 class Release(Venv):
@@ -180,7 +193,7 @@ class Release(Venv):
         """Note all that is here as the installer's. So are the files of the manifest that an edit will stand in for."""
         receipt = Receipt(self.path)
         hashes = {file["path"]: file["sha256"] for file in manifest["files"] if not file["path"].startswith("wheels/")}
-        for name in filter(_counts, names_in(self.path)):
+        for name in filter(self._counts, names_in(self.path)):
             receipt.stamp(name, hashes.pop(name, None))
         for name, sha256 in hashes.items():
             receipt.allow(name, sha256)
@@ -189,7 +202,7 @@ class Release(Venv):
 
     def point_at_link(self, link: Path, kept: Iterable[str]) -> None:
         """Links, scripts and editable packages that were made in an earlier release name its folder, which will go."""
-        earlier = re.compile(re.escape(os.fsencode(self.path.resolve().parent)) + rb"/\d+(?![\w.-])")
+        earlier = re.compile(re.escape(os.fsencode(self.path.resolve().parent)) + _NUMBER)
         on_the_path = [path for name in _PATH_FILES for path in self.path.glob(f"lib/*/site-packages/{name}")]
         for path in {*on_the_path, *(self.path / name for name in kept)}:
             if path.is_symlink():
@@ -198,11 +211,15 @@ class Release(Venv):
                     path.unlink()
                     path.symlink_to(os.fsdecode(target))
             elif path.is_file() and path.stat().st_size <= LARGE_BYTES:
-                text = path.read_bytes()
-                if (path in on_the_path or text.startswith(b"#!")) and earlier.search(text):
+                text = changed = path.read_bytes()
+                if ACTIVATE.fullmatch(str(path.relative_to(self.path))):
+                    changed = re.sub(rb"\.releases" + _NUMBER, b"", text)  # each shell's script quotes the rest its way
+                elif path in on_the_path or text.startswith(b"#!"):
+                    changed = earlier.sub(lambda _: os.fsencode(link), text)
+                if changed != text:
                     mode = path.stat().st_mode
                     path.unlink()  # it may be read-only
-                    path.write_bytes(earlier.sub(lambda _: os.fsencode(link), text))
+                    path.write_bytes(changed)
                     path.chmod(mode)
 
     def leave(self) -> None:
@@ -227,7 +244,7 @@ class Release(Venv):
             return []
         edited = set(self.edits(receipt)).intersection(names_in(self.path))
         if successor and self.number:
-            edited = {name for name in edited if content_of(self.path / name) != content_of(successor.path / name)}
+            edited = {name for name in edited if not is_same(self.path / name, successor.path / name)}
         return sorted(edited)
 
     def discard(self) -> None:
@@ -239,16 +256,13 @@ class Release(Venv):
     def set_aside(self) -> Path:
         """It ceases to be a release, and loses the files that are as the installer wrote them."""
         receipt = self.receipt()
+        names = names_in(self.path)
+        notes = [name for name in names if not self._counts(name)]
         receipt.folder = kept = self.path.with_suffix(".kept")
         self.path.rename(kept)
         if self.number:
-            names = names_in(kept)
-            for name in names:
-                if not _counts(name):
+            for name in notes:
+                with contextlib.suppress(OSError):  # root may have compiled a module
                     (kept / name).unlink()
             receipt.remove(names)
         return kept
-
-
-def _counts(name: str) -> bool:
-    return name not in _OWN_NOTES and "__pycache__" not in name.split("/") and not DRAFT.fullmatch(name)

@@ -19,7 +19,7 @@ from typing import Callable, Iterator
 from edgebuild.core import events
 from edgebuild.core.errors import RefusalError
 from edgebuild.core.files import flush_to_disk, locked
-from edgebuild.core.findings import listed, warning
+from edgebuild.core.findings import listed, note, warning
 from edgebuild.core.receipts import Receipt
 from edgebuild.deploy.installer import permissions, writers
 from edgebuild.deploy.installer.history import Attempt, History
@@ -236,11 +236,15 @@ class Releases:
 
     def _retire(self, release: Release) -> None:
         """The user's work is not deleted with it."""
-        if release.is_running or writers.open_for_writing(release.path):
+        if release.is_running or writers.open_for_writing(release.path) or writers.mounted_in(release.path):
             return
         edited = release.users_files(self.current)
         if not edited:
             release.discard()
+            return
+        if release.number == FROM_SETUP:
+            message = f"The environment that `setup` made is no longer a release. It is now in {release.set_aside()}."
+            events.report(note("release-kept", message, "Remove it if you need nothing from it."))
             return
         message = f"Release {release.number} is no longer needed, but you added or changed files in it."
         fix = f"They are now in {release.set_aside()}. Take what you need, and remove it."

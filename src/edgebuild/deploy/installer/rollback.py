@@ -35,7 +35,7 @@ def roll_back(venv: str, way: Way) -> dict[str, Any]:
         events.report(note("not-rolled-back", f"{releases.link} stays as it is, since no deployment has changed it."))
         return status.deployment(releases, changed=False)
     with releases.locked():
-        history, before = releases.history(), status.contents_in_use(releases)
+        history = releases.history()
         target = _named(way.to, releases) if way.to else _other_end(way, history, releases)
         current = releases.current
         if target is None or current is None:
@@ -49,7 +49,7 @@ def roll_back(venv: str, way: Way) -> dict[str, Any]:
                 history.change(target.number, current.number)  # as a deployment that is undone, which --undo redoes
             else:
                 history.repeat()
-        changes = status.changes(before, status.contents_of(target), None) + history.carry_check(current, target)
+        changes = status.changes(current, target) + history.carry_check(current, target)
         with contextlib.suppress(OSError):  # a full disk must not stop a rollback
             history.save()
         if changed:

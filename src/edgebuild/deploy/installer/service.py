@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import http.client
 import json
 import os
@@ -63,6 +64,14 @@ def require_systemd() -> None:
 def unit_text(venv: Path) -> str:
     user = pwd.getpwuid(os.getuid()).pw_name
     return _TEMPLATE.format(user=user, settings=SETTINGS_FILE, command=_command(venv))
+
+
+def is_written_by_edgebuild(unit: Path) -> bool:
+    """`setup` leaves its unit in the environment. One that the user has changed since is theirs."""
+    template = re.sub(r"\\\{\w+\\\}", ".*", re.escape(_TEMPLATE))
+    with contextlib.suppress(OSError):
+        return bool(re.fullmatch(template, unit.read_text(encoding="utf-8", errors="replace")))
+    return False
 
 
 def installing_commands(draft: Path) -> list[list[str]]:

@@ -5,8 +5,9 @@ from __future__ import annotations
 import contextlib
 import mmap
 from pathlib import Path
-from typing import Any, Sequence
+from typing import Any, Iterator, Sequence
 
+from edgebuild.core.findings import listed
 from edgebuild.deploy.installer import distributions, keeping
 from edgebuild.deploy.installer.history import Attempt, History
 from edgebuild.deploy.installer.keeping import Edits
@@ -14,6 +15,7 @@ from edgebuild.deploy.installer.manifest import Manifest, model_files, own_pytho
 from edgebuild.deploy.installer.release import Release, Venv
 from edgebuild.deploy.installer.releases import Releases
 from edgebuild.deploy.installer.service import Service
+from edgebuild.wheels.builds import identity_of
 
 NOT_CHANGED = "the last deployment did not change this device"
 _MARK_LETTERS = 12
@@ -117,34 +119,47 @@ def contents_of(release: Release) -> dict[str, Any]:
     return _contents(release, release.number)
 
 
-def changes(before: dict[str, Any] | None, after: Manifest, manifest_before: Manifest | None) -> list[str]:
-    """One line for each package or model that comes, goes or changes. `before` is from `contents_in_use`.
+def changes(old: Venv | None, new: Venv, sent: Manifest | None = None) -> list[str]:
+    """One line for each package or model that comes, goes or changes, also under the same name.
 
-    With `manifest_before`, a wheel or a model that keeps its name and changes its content shows too.
+    A deployment changes no content but what was `sent`, though it packs what pip installed anew.
     """
-    old, new = before["packages"] if before else {}, after["packages"]
-    lines = []
-    for name in sorted({*old, *new}):
-        if name not in new:
-            lines.append(f"{name} {old[name]} is removed")
-        elif name not in old:
-            lines.append(f"{name} {new[name]} is added")
-        elif old[name] != new[name]:
-            lines.append(f"{name} {old[name]} becomes {new[name]}")
-        elif manifest_before and wheel_of(name, manifest_before) != wheel_of(name, after):
-            lines.append(f"{name} {old[name]} is replaced by another build")
+    return [*_package_changes(old, new, sent), *_model_changes(old, new, sent)]
 
-    old_model, new_model = before["model"] if before else "", after["model"]
-    has_other_files = manifest_before and model_files(manifest_before) != model_files(after)
-    if old_model and not new_model:
-        lines.append(f"the model {old_model} is removed")
-    elif new_model and not old_model:
-        lines.append(f"the model {new_model} is added")
-    elif old_model != new_model:
-        lines.append(f"the model {old_model} is replaced by {new_model}")
-    elif new_model and has_other_files:
-        lines.append(f"the model {old_model} gets other files")
-    return lines
+
+def _package_changes(old: Venv | None, new: Venv, sent: Manifest | None) -> Iterator[str]:
+    before, after = distributions.installed_in(old.path) if old else {}, distributions.installed_in(new.path)
+    manifests = [each.manifest for each in (old, new) if each and each.manifest]
+    for name in sorted({*before, *after}):
+        if name not in after:
+            yield f"{name} {before[name].version} is removed"
+        elif name not in before:
+            yield f"{name} {after[name].version} is added"
+        elif before[name].version != after[name].version:
+            yield f"{name} {before[name].version} becomes {after[name].version}"
+        elif sent is None or name in sent["packages"]:
+            wheels = {wheel["sha256"] for wheel in (wheel_of(name, each) for each in manifests) if wheel}
+            if len(wheels) > 1 or identity_of(before[name].info) != identity_of(after[name].info):
+                yield f"{name} {before[name].version} is replaced by another build"
+
+
+def _model_changes(old: Venv | None, new: Venv, sent: Manifest | None) -> Iterator[str]:
+    before, after = _model_of(old) if old else "", _model_of(new)
+    if before and not after:
+        yield f"the model {before} is removed"
+    elif after and not before:
+        yield f"the model {after} is added"
+    elif before != after:
+        yield f"the model {before} is replaced by {after}"
+    elif old and (model_files(sent) if sent else old.manifest and new.manifest):
+        other = keeping.model_hashes(old).items() ^ keeping.model_hashes(new).items()
+        if names := sorted({name.partition("/")[2] for name, _ in other}):
+            yield f"the model {before} gets other files: {listed(names)}"
+
+
+def _model_of(environment: Venv) -> str:
+    manifest = environment.manifest
+    return str(manifest["model"]) if manifest else keeping.model_name(keeping.setup_record(environment.path))
 
 
 def _contents(environment: Venv, number: int | None) -> dict[str, Any]:
@@ -159,7 +174,7 @@ def _contents(environment: Venv, number: int | None) -> dict[str, Any]:
         "packages": {name: distribution.version for name, distribution in installed.items()},
         "applications": sorted(requirements),
         "requirements": requirements,
-        "model": manifest["model"] if manifest else keeping.model_name(keeping.setup_record(environment.path)),
+        "model": _model_of(environment),
         "model_needs": manifest.get("model_needs", []) if manifest else [],
         "edits": Edits(environment).names if manifest else [],
     }

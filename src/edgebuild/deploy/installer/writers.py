@@ -1,4 +1,4 @@
-"""The programs that may write into an environment, as /proc shows them. Only root sees those of other users."""
+"""The programs and mounts that hold on to an environment, as /proc shows them. Only root sees all programs."""
 
 from __future__ import annotations
 
@@ -14,12 +14,16 @@ from edgebuild.core.findings import Finding, listed, warning
 from edgebuild.deploy.installer.keeping import Edits
 from edgebuild.deploy.installer.release import Release
 
+_OCTAL = re.compile(rb"\\([0-7]{3})")
 _LOCKED_FILE = re.compile(r"POSIX .* ([0-9a-f]+):([0-9a-f]+):(\d+) ")
 
 
 def refusal(copied: Edits, link: Path) -> RefusalError | None:
     """A copy of a file that is being written lacks its end, or tears a database. No way of moving one is safe."""
     now, folder = copied.since(), copied.environment.path
+    if mounts := mounted_in(folder):
+        message = f"Another disk or folder is mounted in {link}, and would stay behind: {listed(mounts)}"
+        return RefusalError("files-in-use", message, f"Mount it outside {link}; a symbolic link to that is kept.")
     written = {
         *now.differing_from(copied),
         *locked(folder, now.names),
@@ -58,6 +62,14 @@ def open_for_writing(folder: Path) -> set[str]:
                     if target.startswith(top) and descriptor.lstat().st_mode & stat.S_IWUSR:
                         names.add(target[len(top) :])
     return names
+
+
+def mounted_in(folder: Path) -> list[str]:
+    top, places = f"{folder.resolve()}/", []
+    with contextlib.suppress(OSError):
+        for line in Path("/proc/self/mounts").read_bytes().splitlines():
+            places.append(os.fsdecode(_OCTAL.sub(lambda code: bytes([int(code[1], 8)]), line.split(b" ")[1])))
+    return [place[len(top) :] for place in places if place.startswith(top)]
 
 
 def locked(folder: Path, names: Iterable[str]) -> set[str]:
