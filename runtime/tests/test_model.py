@@ -2,6 +2,7 @@
 
 import os
 import random
+import shutil
 import signal
 
 import numpy as np
@@ -12,7 +13,7 @@ from PIL import Image
 
 from edgebuild import api
 from edgebuild.models.inspection import inspect_folder
-from edgebuild_runtime import InvalidRequestError, ModelError, PromptTooLongError, WorkerError
+from edgebuild_runtime import InvalidRequestError, Message, ModelError, PromptTooLongError, WorkerError
 from edgebuild_runtime.messages import Options
 from edgebuild_runtime.prompts import Prompter
 from tests.support.models import (
@@ -154,6 +155,22 @@ def test_a_text_has_the_tokens_that_hugging_face_gives_it(tmp_path, normalizer):
     with loaded(folder) as model:
         counts = [model._worker.count(model.prompter.raw([text])) for text in texts]
     assert counts == [len(theirs.encode(text).ids) for text in texts]
+
+
+def test_a_special_token_is_a_word_unless_the_chat_format_has_it(tmp_path):
+    folder = shutil.copytree(smollm2(), tmp_path / "model")
+    template = (
+        "{% for turn in messages %}{{ '<file_' + ('sep>' if turn.role == 'user' else '') + turn.content }}{% endfor %}"
+    )
+    edit_json(folder / "tokenizer_config.json", lambda settings: settings.update(chat_template=template))
+    ids = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json")).get_vocab()
+    with loaded(folder, max_length=64) as model:
+
+        def passes(token):
+            answer = model.ask("?", history=[Message("user", token)], logit_bias={ids[token]: 100}, max_new_tokens=1)
+            return answer.prompt_tokens == 4, answer.text
+
+        assert list(map(passes, ["<repo_name>", "<file_sep>"])) == [(True, "<repo_name>"), (False, "")]
 
 
 @pytest.mark.parametrize("release", [OLDEST, "0.8.3", NEWEST])

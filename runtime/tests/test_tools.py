@@ -32,7 +32,7 @@ ON, TIME = ToolCall("light", '{"on": true, "room": "a}\\"é"}'), ToolCall("time"
 @pytest.fixture(scope="module")
 def write():
     """Gives the reply of a model that wants to write `script`, and writes at random once it is kept from that."""
-    tokenizer = Tokenizer(SimpleNamespace(encode=lambda text: []), smollm2_weights(), {"model": {}})
+    tokenizer = Tokenizer(SimpleNamespace(encode=lambda text: []), smollm2_weights(), {"model": {}}, "")
     vocabulary = Vocabulary(tokenizer, SIZE, [END])
     tokens = {tokenizer.piece(token): token for token in range(SIZE)}
 

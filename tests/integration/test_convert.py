@@ -370,11 +370,18 @@ class TestOwnGraph:
         assert refusal_of(graph, python=genai_python(MIDDLE)) == (7, "convert-mismatch")
         assert not (tmp_path / "out").exists()
 
-    def test_an_added_token_that_genai_finds_inside_a_word_is_named(self, tmp_path):
+    @pytest.mark.parametrize(
+        ("change", "named"),
+        [
+            (lambda tokenizer: tokenizer["added_tokens"][3].update(single_word=True), "<repo_name>"),
+            (lambda tokenizer: tokenizer.update(normalizer={"type": "NFKC"}), " off"),
+        ],
+    )
+    def test_a_step_of_the_tokenizer_that_genai_passes_over_is_named(self, tmp_path, change, named):
         own = shutil.copytree(smollm2(), tmp_path / "own")
-        edit_json(own / "tokenizer.json", lambda tokenizer: tokenizer["added_tokens"][3].update(single_word=True))
+        edit_json(own / "tokenizer.json", change)
         run = edgebuild("convert", "--model", own / "model.onnx", "--python", genai_python(NEWEST), "--output", "out")
-        assert "<repo_name>" in run.finding("convert-tokens-differ")["message"]
+        assert named in run.finding("convert-tokens-differ")["message"]
 
     def test_without_a_network_the_cache_is_still_compared(self, tmp_path):
         graph = own_decoder(tmp_path / "own")

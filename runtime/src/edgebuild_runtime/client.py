@@ -85,7 +85,7 @@ class Worker:
         if not 0 < max_length <= config["model"]["context_length"]:
             raise ModelError(f"max_length must be from 1 to {config['model']['context_length']}, the model's context.")
         self.max_length = prompter.max_length = max_length
-        load = protocol.Load(str(folder.absolute()), self.provider, max_length, resident)
+        load = protocol.Load(str(folder.absolute()), self.provider, max_length, resident, prompter.template.chat_format)
         if resident and self.provider == "cuda":
             heaviest = prompter.heaviest()
             load = dataclasses.replace(load, warm_up=self._request(heaviest, Options()))

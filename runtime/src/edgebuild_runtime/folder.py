@@ -101,9 +101,10 @@ def end_tokens(config: Document) -> list[int]:
     return ends if isinstance(ends, list) else [ends]
 
 
-def is_control_token(added: Document) -> bool:
-    """Other added tokens are plain words or runs of spaces. Some exports mark no token as special."""
-    return bool(added.get("special") or added["content"].startswith("<|"))
+def is_control_token(added: Document, chat_format: str) -> bool:
+    """Other added tokens are words, such as a fine-tune's labels, or runs of spaces. Some exports mark none special."""
+    content: str = added["content"]
+    return content.startswith("<|") or bool(added.get("special") and content in chat_format)
 
 
 def processor_steps(folder: Path, config: Document) -> dict[str, Document]:

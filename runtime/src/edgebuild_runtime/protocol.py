@@ -54,6 +54,7 @@ class Load:
     provider: str
     max_length: int
     resident: bool  # more than one request will come
+    chat_format: str  # it tells control tokens from words
     warm_up: Generate | None = None  # the pictures that take most memory
 
 

@@ -25,6 +25,7 @@ from edgebuild_runtime.folder import Document, is_control_token, read_json, read
 _PLAIN_TEMPLATE = "{{ messages | map(attribute='content') | join('\n\n') }}"
 # Tokenizers see a control token wherever its text stands, and genai cannot be told not to. This mark breaks it up.
 _INVISIBLE = "\N{ZERO WIDTH SPACE}"
+_USUAL_MARKS = "<s> </s> <bos> <eos> <pad> <unk>"  # a model knows these from before its template
 _PROBE_WORDS = ("probe-1", "probe-2", "probe-3", "probe-4")
 _PROBE = [
     {"role": role, "content": [{"type": "image"}] * (word == "probe-2") + [{"type": "text", "text": word}]}
@@ -41,6 +42,7 @@ class Template:
         self._settings = _read_if_present(folder / "tokenizer_config.json")
         is_overruled = bool(family and family.overrules_template)
         source = ("" if is_overruled else self._own_source()) or (family.template if family else "")
+        self._source = source
         self.known = bool(source)  # if not, the messages' texts are only joined
         self.writes_start = self.known and not is_overruled  # if the model has a start token
         self._template, self.variables = _compile(source or _PLAIN_TEMPLATE)
@@ -66,6 +68,16 @@ class Template:
             raise
         except Exception as cause:  # a template can raise whatever Python can
             raise TemplateError(f"The model's chat template fails: {cause}") from cause
+
+    @functools.cached_property
+    def chat_format(self) -> str:
+        """A text with every token that can structure a conversation. A template may put one together from a role."""
+        texts = [self._source, _USUAL_MARKS, *self._named_tokens.values(), *self._tags]
+        for role in ("system", "user", "assistant", "tool"):
+            turn = {"role": role, "content": [{"type": "text", "text": "?"}] if self._tags else "?"}
+            with contextlib.suppress(Error):
+                texts.append(self.render_as_it_is([{**turn, "role": "user"}, turn]))
+        return "\n".join(texts)
 
     def as_text(self, value: Any) -> Any:
         """The same to a reader, but with no control token in any of its strings."""
@@ -119,7 +131,7 @@ class Template:
         tokens = {
             *self._named_tokens.values(),
             *self._tags,
-            *(token["content"] for token in filter(is_control_token, added)),
+            *(token["content"] for token in added if is_control_token(token, self.chat_format)),
         }
         patterns = [re.escape(token) for token in tokens if len(token) > 1]
         return re.compile(f"(?={'|'.join(patterns) or '(?!)'}).", re.DOTALL)

@@ -45,7 +45,7 @@ class Session:
         pruned = self._footprint.is_pruned(genai)
         model = load_model(og, folder, copy, family, on_cuda=on_cuda, release=release, pruned=pruned)
         self.device = str(model.device_type).lower()
-        self.tokenizer = Tokenizer(og.Tokenizer(model), folder, config)
+        self.tokenizer = Tokenizer(og.Tokenizer(model), folder, config, load.chat_format)
         self._picture_ids = family.picture_ids(lambda text: self.tokenizer.encode([text])) if family else ()
         # Up to genai 0.7.1, CUDA's search gives the pad token in place of an end token. Sampling can choose a
         # picture's token, for which there would be no features.

@@ -20,7 +20,7 @@ _BYTES_BY_LETTER = dict(enumerate([*range(33), *range(127, 161), 173], start=256
 
 
 class Tokenizer:
-    def __init__(self, genai_tokenizer: Any, folder: Path, config: Document) -> None:
+    def __init__(self, genai_tokenizer: Any, folder: Path, config: Document, chat_format: str) -> None:
         self._genai = genai_tokenizer
         document = read_json(folder / "tokenizer.json")
         settings = read_json(folder / "tokenizer_config.json")
@@ -30,7 +30,7 @@ class Tokenizer:
         vocabulary = document["model"]["vocab"]  # a Unigram model has a list of pieces and their scores
         pairs = vocabulary.items() if isinstance(vocabulary, dict) else zip(dict(vocabulary), itertools.count())
         self._spellings: dict[int, str] = {token: spelling for spelling, token in pairs}
-        self._added = {added["id"]: _bytes_of_added(added) for added in document.get("added_tokens") or ()}
+        self._added = {added["id"]: _bytes_of_added(added, chat_format) for added in document.get("added_tokens") or ()}
         end = settings.get("eos_token")
         end = end.get("content") if isinstance(end, dict) else end
         self.ends = [added["id"] for added in document.get("added_tokens") or () if added["content"] == end]
@@ -83,9 +83,10 @@ def _adds_start(settings: Document, tokenizer: Document) -> bool:
     return bool(settings.get("add_bos_token", by_template))
 
 
-def _bytes_of_added(added: Document) -> bytes:
+def _bytes_of_added(added: Document, chat_format: str) -> bytes:
     content: str = added["content"]
-    return b"" if is_control_token(added) and content not in CALL_MARKS else content.replace(_SPACE, " ").encode()
+    is_hidden = is_control_token(added, chat_format) and content not in CALL_MARKS
+    return b"" if is_hidden else content.replace(_SPACE, " ").encode()
 
 
 def _steps(step: Document | None, plural: str) -> set[str]:

@@ -67,16 +67,20 @@ def against_itself(job: Dict[str, Any]) -> Dict[str, Any]:
     at_once = run(model, job, tokens, steps=0)[1]
     answer = {"is_finite": bool(np.isfinite(at_once[-1]).all()), "cache": drift(at_once[-1], stepwise[-1])}
     if tokenizer:
-        text = PASSAGE + with_added_tokens(tokenizer)
+        text = PASSAGE + special_cases(tokenizer)
         answer.update(compare_tokens(tokenizer, text, list(map(int, og.Tokenizer(model).encode(text)))))
     return answer
 
 
-def with_added_tokens(tokenizer: Any) -> str:
-    """Between spaces and inside a word, one of each kind that is found otherwise than by its letters alone."""
+def special_cases(tokenizer: Any) -> str:
+    """Text for what this tokenizer does, and the passage gives it no cause to: genai may pass over these steps."""
     added = tokenizer.get_added_tokens_decoder()
     kinds = {(token.lstrip, token.single_word): token.content for _, token in sorted(added.items())}
-    return "".join(f" One {content} and two{content}s." for kind, content in kinds.items() if any(kind))
+    text = "".join(f" One {content} and two{content}s." for kind, content in kinds.items() if any(kind))
+    word = "\N{FULLWIDTH LATIN SMALL LETTER O}\N{LATIN SMALL LIGATURE FF}"
+    if tokenizer.normalizer and word not in tokenizer.normalizer.normalize_str(word):
+        text += f" It is {word}."
+    return text
 
 
 def compare_tokens(tokenizer: Any, text: str, actual: List[int]) -> Dict[str, Any]:
