@@ -275,10 +275,11 @@ def test_a_compiled_wheel_that_is_not_sent_is_named_and_a_genai_that_failed_is_r
     [genai] = dist.glob("*genai*.whl")
     record = load_record(record_path(genai))
     documents.save(record_path(pure_wheel(dist, "camera", "1.0", {"camera.py": ""})), record)
+    pure_wheel(dist, "copied", "1.0", {})
     heard = Heard()
     with events.listening(heard):
         shipped(ORIN)
-    assert [finding.code for finding in heard.findings if "camera-1.0" in finding.fix] == ["wheel-passed-over"]
+    assert [finding.code for finding in heard.findings if "-1.0-py3" in finding.fix] == ["wheel-passed-over"] * 2
 
     documents.save(record_path(genai), replace(record, sha256=sha256_of(genai), failed="its smoke test"))
     assert failure_of(shipped, ORIN) == (3, "smoke-failed")

@@ -19,8 +19,8 @@ from edgebuild.deploy.bundle import read_bundle, write_bundle
 from edgebuild.deploy.client import Installer
 from edgebuild.deploy.installer import service, writers
 from edgebuild.deploy.installer.checks import check_command, modules_of
+from edgebuild.deploy.installer.edits import LOOSE_FILE_LIMIT
 from edgebuild.deploy.installer.install import Choices
-from edgebuild.deploy.installer.keeping import LOOSE_FILE_LIMIT
 from edgebuild.deploy.installer.model_folder import files_of
 from edgebuild.deploy.installer.permissions import private_modes
 from edgebuild.deploy.installer.release import Venv
@@ -513,6 +513,32 @@ def test_a_mounted_folder_stops_a_deployment_and_is_never_emptied(venv, tmp_path
         assert (place / "rows").read_text() == "mine"
     finally:
         call("umount", place)
+
+
+def test_what_pip_installs_during_a_deployment_stops_it(venv):
+    deploy(shipment("1"), venv)
+    check = [sys.executable, "-m", "uv", "pip", "install", "--python", str(venv), str(wheel("late"))]
+    assert failure_of(deploy, shipment("2"), venv, check=check) == (3, "files-in-use")
+    assert deploy(shipment("2"), venv).packages == {"demo": "2", "late": "1"}
+
+
+def test_only_the_login_can_read_a_check(venv):
+    deploy(shipment("1"), venv, check=["sh", "-c", "TOKEN=s3cret true"])
+    holders = [
+        path for path in Path(f"{venv}.releases").rglob("*") if path.is_file() and b"s3cret" in path.read_bytes()
+    ]
+    assert [path.stat().st_mode & 0o077 for path in holders] == [0]
+
+
+def test_a_hard_link_is_named_and_keeps_its_owner_and_no_note_outlives_its_package(venv):
+    deploy(shipment("1"), venv)
+    info = next(venv.glob("lib/*/site-packages/demo-1.dist-info"))
+    write_files(venv, {"rows": "", info / "notes": ""})
+    os.link(venv / "rows", "outside")
+    owner = os.getuid() or 65534
+    os.chown("outside", owner, -1)
+    assert deploy(shipment("2"), venv).changes[-1] == "hard links become copies: rows"
+    assert ((venv / "rows").stat().st_uid, info.exists()) == (owner, False)
 
 
 def test_a_folder_keeps_its_acl(venv):

@@ -150,8 +150,11 @@ def test_the_old_application_keeps_serving_whatever_is_wrong_with_the_new_one(tm
         edgebuild("deploy", *device.flags, expect=7)  # it changes no release, but the service is behind
         assert serving() == "1"
 
+        unit = "/etc/systemd/system/edgebuild-serve.service"
+        device.ssh(f"""sed -i -e 's/^Restart=.*/Restart=always/' -e 's/^ExecStart=.*/& --queue 3/' {unit}""")
         edgebuild("deploy", *device.flags, *app("4"))
         assert serving() == "4"
+        device.ssh(f"grep -q Restart=always {unit}")
         edgebuild("rollback", *device.flags)
         assert serving() == "1"
 

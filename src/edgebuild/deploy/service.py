@@ -16,4 +16,4 @@ def installing_commands(venv: Path, *, changed: bool) -> list[Command]:
     if not changed and service.Service(venv).is_up_to_date:
         return []
     write_atomically(venv / UNIT, text)  # it stays there, for a user who runs the commands by hand
-    return [tuple(command) for command in service.installing_commands(venv / UNIT)]
+    return [tuple(command) for command in service.Service(venv).installing_commands(venv / UNIT)]

@@ -178,7 +178,8 @@ class ContentOptions(Options):
     """What goes to a device."""
 
     wheel: tuple[Path, ...] = flag(
-        "A wheel of genai, ONNX Runtime or anything else. Repeatable. Default: dist/<target>, else published ones.", ()
+        "Any wheel to send. Repeatable. genai and ONNX Runtime default to those in dist/<target>, else published ones.",
+        (),
     )
     model: str | None = flag("A model to include and test: a folder, catalogue name or Hugging Face id.", None)
     cpu: bool = flag("Take wheels without CUDA.", False)

@@ -9,8 +9,10 @@ import shlex
 import time
 from pathlib import Path
 
-from edgebuild.core.receipts import read_json, write_json
-from edgebuild.deploy.installer.release import Release
+from edgebuild.core.files import drafting, flush_to_disk
+from edgebuild.core.receipts import read_json
+from edgebuild.deploy.installer.permissions import give
+from edgebuild.deploy.installer.release import Access, Release
 
 _HISTORY_FORMAT = 1
 _MOMENT = 0.001
@@ -83,4 +85,10 @@ class History:
 
     def save(self) -> None:
         change = {"before": self.before, "after": self.after, "repeated": self._repeated, "checks": self._checks}
-        write_json(self._path, {"format": _HISTORY_FORMAT, "attempt": self.attempt and vars(self.attempt), **change})
+        stored = {"format": _HISTORY_FORMAT, "attempt": self.attempt and vars(self.attempt), **change}
+        with drafting(self._path) as draft:
+            draft.touch(0o600)  # a check may hold a secret
+            give(draft, Access.of(self._path.parent.stat())._replace(mode=0o600))  # also after a rollback by root
+            draft.write_text(json.dumps(stored))
+            flush_to_disk(draft)
+            draft.replace(self._path)

@@ -14,8 +14,8 @@ from edgebuild.core.errors import EdgebuildError, InstallError, RefusalError, Sm
 from edgebuild.core.files import human_size
 from edgebuild.core.findings import forced, note, warning
 from edgebuild.deploy.installer import checks, distributions, keeping, permissions, status, writers
+from edgebuild.deploy.installer.edits import Edits, left_behind
 from edgebuild.deploy.installer.history import Attempt
-from edgebuild.deploy.installer.keeping import Edits
 from edgebuild.deploy.installer.manifest import File, Manifest, identity, jetson_socs, misfits, wheel_of
 from edgebuild.deploy.installer.release import Release, Venv, create_environment
 from edgebuild.deploy.installer.releases import Releases
@@ -290,7 +290,7 @@ class Installation:
         history.change(release.number, release.number)  # so a rollback leaves this device alone
         with contextlib.suppress(OSError):
             history.save()
-            for line in keeping.left_behind(current, release) if current else ():
+            for line in left_behind(current, release) if current else ():
                 events.say(f"After going back, {line}")
 
     def _require_kept_satisfied(self, release: Release, manifest: Manifest) -> None:

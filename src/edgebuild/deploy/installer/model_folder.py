@@ -20,6 +20,7 @@ def files_of(folder: Path, place: str) -> dict[str, Path]:
     left_out: list[Path] = []
     for parent, folders, names in os.walk(folder, onerror=_fail, followlinks=True):
         left_out += [Path(parent, name) for name in folders if name.startswith(".")]
+        left_out += [] if folders or names else [Path(parent)]
         folders[:] = [name for name in folders if not name.startswith(".")]
         for path in (Path(parent, name) for name in names):
             if path.is_file() and not path.name.startswith("."):
@@ -35,7 +36,7 @@ def files_of(folder: Path, place: str) -> dict[str, Path]:
             raise InputError("file-invalid", message, "Rename or remove it.")
     if users := sorted(str(path.relative_to(folder)) for path in left_out if not path.name.startswith(_LEFT_BY_TOOLS)):
         message = f"These in {folder} are hidden, or are no files, and stay behind: {listed(users)}"
-        events.report(note("model-files-left-out", message, "Give each that is needed a name without a leading dot."))
+        events.report(note("model-files-left-out", message, "Only files whose names have no leading dot are taken."))
     return dict(sorted(found.items()))
 
 

@@ -109,6 +109,7 @@ def _reach(path: Path) -> int:
 
 def _in_both(old: Venv, new: Venv) -> Iterator[tuple[str, os.stat_result, os.stat_result]]:
     """Each file and folder that both have of their own, with its status in each."""
+    sent = {file["path"] for file in old.files}
     for parent, _, files in os.walk(new.path, topdown=False):
         for path in (*(Path(parent, file) for file in files), Path(parent)):
             name = os.path.relpath(path, new.path)
@@ -117,7 +118,7 @@ def _in_both(old: Venv, new: Venv) -> Iterator[tuple[str, os.stat_result, os.sta
             except OSError:
                 continue
             is_alike = stat.S_IFMT(before.st_mode) == stat.S_IFMT(now.st_mode) != stat.S_IFLNK
-            if is_alike and not (_is_shared(before) or _is_shared(now)):
+            if is_alike and not ((name in sent and _is_shared(before)) or _is_shared(now)):
                 yield name, before, now
 
 

@@ -9,6 +9,7 @@ from edgebuild.core import events
 from edgebuild.core.errors import InstallError, RefusalError
 from edgebuild.core.findings import listed, note, warning
 from edgebuild.deploy.installer import distributions, keeping, status
+from edgebuild.deploy.installer.edits import left_behind
 from edgebuild.deploy.installer.history import Attempt, History
 from edgebuild.deploy.installer.install import TEST_SECONDS, unless_forced
 from edgebuild.deploy.installer.release import Release
@@ -53,7 +54,7 @@ def roll_back(venv: str, way: Way) -> dict[str, Any]:
         with contextlib.suppress(OSError):  # a full disk must not stop a rollback
             history.save()
         if changed:
-            changes += keeping.left_behind(current, target)
+            changes += left_behind(current, target)
             releases.switch_to(target)
             with contextlib.suppress(BrokenPipeError):
                 events.say("\n  ".join(["What changes:", *(changes or ["only files of edgebuild's own"])]))

@@ -21,7 +21,7 @@ SETTINGS_FILE = Path("/etc/default/edgebuild-serve")
 SYSTEMD_MARKER = Path("/run/systemd/system")  # exists where systemd started the machine
 
 _TEMPLATE = """\
-# Written by edgebuild, which replaces it. Settings and the API key go in {settings}.
+# Written by edgebuild, which keeps your edits. Settings and the API key go in {settings}.
 [Unit]
 Description=A genai model behind HTTP (edgebuild)
 # On a Jetson, nvpmodel brings the GPU up. The server waits for it too, and is restarted if it does not come.
@@ -74,16 +74,6 @@ def is_written_by_edgebuild(unit: Path) -> bool:
     return False
 
 
-def installing_commands(draft: Path) -> list[list[str]]:
-    """What root must run to install the unit in the file `draft`, and to start it now and at each boot."""
-    return [
-        ["install", "-m", "644", str(draft), str(UNIT_FOLDER / UNIT)],
-        ["systemctl", "daemon-reload"],
-        ["systemctl", "enable", UNIT],
-        ["systemctl", "restart", UNIT],
-    ]
-
-
 class Service:
     """The unit, as far as it serves the environment at `venv`."""
 
@@ -92,14 +82,25 @@ class Service:
 
     @property
     def is_installed(self) -> bool:
-        return str(self._venv).isprintable() and f"\nExecStart={_command(self._venv)}\n" in self._installed_text()
+        """The user may have given its command flags, or another program of the environment."""
+        if not str(self._venv).isprintable():
+            return False
+        commands = re.findall(r"(?m)^ExecStart\s*=(.*)", self._installed_text())
+        programs = re.escape(_quoted(f"{self._venv}/bin/")[1:-1])
+        return any(re.search(rf"""(^|[\s:"']){programs}""", command) for command in commands)
+
+    @property
+    def needs_unit(self) -> bool:
+        """Whether today's unit must be written. One that the user has edited stays: it may name a user or a key."""
+        as_first = [line.replace(" nvpmodel.service", "") for line in _directives(unit_text(self._venv))]
+        return not self.is_installed or _directives(self._installed_text()) == as_first
 
     @property
     def is_up_to_date(self) -> bool:
-        """Whether today's unit is healthy, runs the environment that is in use, and will do so after a boot."""
+        """Whether the unit is healthy, runs the environment that is in use, and will do so after a boot."""
         state = self.state()
         runs_it = state["healthy"] and state["enabled"] and state["environment"] == str(self._venv.resolve())
-        return bool(runs_it) and self._installed_text() == unit_text(self._venv)
+        return bool(runs_it) and not self.needs_unit
 
     @property
     def is_controllable(self) -> bool:
@@ -134,11 +135,16 @@ class Service:
                 "Let this user run `install` and `systemctl` through sudo with NOPASSWD, as docs/deploying.md shows.",
             )
 
+    def installing_commands(self, draft: Path) -> list[list[str]]:
+        """What root must run to install the unit in the file `draft`, and to start it now and at each boot."""
+        copying = [["install", "-m", "644", str(draft), str(UNIT_FOLDER / UNIT)]] if self.needs_unit else []
+        return [*copying, ["systemctl", "daemon-reload"], ["systemctl", "enable", UNIT], ["systemctl", "restart", UNIT]]
+
     def install(self, scratch: Path, seconds: int) -> str | None:
         """Install the unit and start it anew. Returns why it is not healthy, or None if it is."""
         (scratch / UNIT).write_text(unit_text(self._venv), encoding="utf-8")
         try:
-            for command in installing_commands(scratch / UNIT)[:-1]:
+            for command in self.installing_commands(scratch / UNIT)[:-1]:
                 done = _as_root(command)
                 if not done.ok:
                     return f"`{' '.join(command)}` failed.\n{done.complaint}"
@@ -168,6 +174,10 @@ class Service:
     def _installed_text(self) -> str:
         path = UNIT_FOLDER / UNIT
         return path.read_text(encoding="utf-8", errors="replace") if path.is_file() else ""
+
+
+def _directives(unit: str) -> list[str]:
+    return [line for line in unit.splitlines() if not line.startswith("#")]
 
 
 def _command(venv: Path) -> str:

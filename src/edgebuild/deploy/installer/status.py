@@ -9,8 +9,8 @@ from typing import Any, Iterator, Sequence
 
 from edgebuild.core.findings import listed
 from edgebuild.deploy.installer import distributions, keeping
+from edgebuild.deploy.installer.edits import Edits
 from edgebuild.deploy.installer.history import Attempt, History
-from edgebuild.deploy.installer.keeping import Edits
 from edgebuild.deploy.installer.manifest import Manifest, model_files, own_python, wheel_of
 from edgebuild.deploy.installer.release import Release, Venv
 from edgebuild.deploy.installer.releases import Releases
@@ -93,13 +93,13 @@ def deployment(
     """What is in use when a deployment or a rollback ends."""
     current = releases.current
     environment = current or Venv(releases.link)
-    contents = environment.manifest or _contents(environment, None)
+    packages = {name: each.version for name, each in distributions.installed_in(environment.path).items()}
     return {
         "venv": str(releases.link),
         "release": current.number if current else None,
-        "packages": contents["packages"],
-        "applications": keeping.applications_of(environment.path, environment.manifest),
-        "model": contents["model"],
+        "packages": packages or (environment.manifest or {}).get("packages", {}),  # format 1 needs no metadata
+        "applications": keeping.applications_in(environment),
+        "model": _model_of(environment),
         "changed": changed,
         "changes": changes,
         "results": results,

@@ -11,7 +11,7 @@ from typing import Iterable, Iterator
 
 from edgebuild.core.errors import RefusalError
 from edgebuild.core.findings import Finding, listed, warning
-from edgebuild.deploy.installer.keeping import Edits
+from edgebuild.deploy.installer.edits import Edits
 from edgebuild.deploy.installer.release import Release
 
 _OCTAL = re.compile(rb"\\([0-7]{3})")
@@ -24,6 +24,9 @@ def refusal(copied: Edits, link: Path) -> RefusalError | None:
     if mounts := mounted_in(folder):
         message = f"Another disk or folder is mounted in {link}, and would stay behind: {listed(mounts)}"
         return RefusalError("files-in-use", message, f"Mount it outside {link}; a symbolic link to that is kept.")
+    if now.reinstalled:
+        message = f"These packages were changed in {link} during the deployment: {listed(now.reinstalled)}"
+        return RefusalError("files-in-use", message, "Run the same command again.")
     written = {
         *now.differing_from(copied),
         *locked(folder, now.names),
@@ -41,7 +44,8 @@ def refusal(copied: Edits, link: Path) -> RefusalError | None:
 def late_writes(copied: Edits, before: Release) -> Iterator[Finding]:
     """After the switch, a program may still write into the release `before`."""
     lines = []
-    if late := {*copied.since(before).differing_from(copied), *open_for_writing(before.path)}:
+    now = copied.since(before)
+    if late := {*now.reinstalled, *now.differing_from(copied), *open_for_writing(before.path)}:
         lines.append(f"A program went on writing these: {listed(sorted(late))}")
     if unseen := _out_of_sight(before.path, copied.names):
         lines.append(f"A program of another user may have these open: {listed(unseen)}")

@@ -75,10 +75,10 @@ def plan_shipment(
 
 
 def _left_behind(request: Request, given: Sequence[Wheel]) -> Iterator[Finding]:
-    """genai and ORT are taken from dist/ unasked, so the user may expect that of what else was built there."""
+    """genai and ORT are taken from dist/ unasked, so the user may expect that of what else is there."""
     sent = {*(wheel.name for wheel in given), *(name for each in request.packages for name in each.distributions)}
     for wheel in _wheels_in([Path("dist", request.target.name)], ["*"]):
-        if wheel.name not in sent and (record := record_of(wheel)) and record.spec.name != CANARY:
+        if wheel.name not in sent and not ((record := record_of(wheel)) and record.spec.name == CANARY):
             sent.add(wheel.name)
             fix = f"To send it, add --wheel {shlex.quote(str(wheel.path))}"
             yield note("wheel-passed-over", f"{wheel.name} {wheel.version} is in dist/, but is not sent.", fix)

@@ -1,0 +1,200 @@
+"""What the user changed, removed or added in an environment, and carrying that into a new release."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+import shutil
+import statistics
+from pathlib import Path
+from typing import NamedTuple
+
+from edgebuild.core.findings import listed
+from edgebuild.core.receipts import is_same
+from edgebuild.deploy.installer import distributions
+from edgebuild.deploy.installer.keeping import installed_by_others
+from edgebuild.deploy.installer.manifest import Manifest, model_files
+from edgebuild.deploy.installer.release import ACTIVATE, Release, Venv
+from edgebuild.deploy.installer.store import LARGE_BYTES
+
+# What a program has recorded in its environment is not copied with each deployment.
+LOOSE_FILE_LIMIT = 16 * 2**20
+_LOSSES_LISTED = 50
+# What tools leave in any environment, and a receipt may lack. A name that ends in a slash is an empty folder.
+_LEFT_BY_TOOLS = re.compile(
+    r"\.lock|lib64|include/(python[\d.]+/)?|share/edgebuild/setup\.json"
+    r"|lib/[^/]+/site-packages/\.edgebuild-rollback/.*"
+)
+# What venv and uv make an environment of. In a release, the receipt tells those from the user's.
+_MADE_BY_VENV = re.compile(
+    rf"{ACTIVATE.pattern}|bin/(python[\d.]*|.thon|(deactivate|pydoc)\.bat)"
+    r"|\.gitignore|CACHEDIR\.TAG|lib/[^/]+/site-packages/_virtualenv\.(py|pth)"
+)
+
+
+class _Stamp(NamedTuple):
+    """It changes whenever the file does."""
+
+    inode: int = 0
+    size: int = 0
+    changed: int = 0
+
+
+class Edits:
+    """Files that were changed, removed or added, and empty folders. What pip did counts as packages instead."""
+
+    def __init__(self, environment: Venv) -> None:
+        self.environment = environment
+        self._receipt = receipt = environment.receipt()
+        names = sorted(environment.edits(receipt) + environment.empty_folders(receipt))
+        names = [name for name in names if not _LEFT_BY_TOOLS.fullmatch(name)]
+        self.is_pristine = not names
+        self.changed = [name for name in names if name in receipt.entries]
+        installed = distributions.installed_in(environment.path)
+        by_pip = installed_by_others(installed, receipt)
+        found: set[str] = set()
+        for package, distribution in installed.items():
+            read = distributions.edits_since_installed if package in by_pip else distributions.repacked_edits
+            found.update(os.path.relpath(path, environment.path) for path in read(distribution))
+        self._owners = distributions.owners(installed, environment.path) if names or found else {}
+        for name in names:
+            if self._owners.get(name) in by_pip or name == "pyvenv.cfg":
+                continue
+            if name in receipt.entries:
+                is_uninstalled = name.startswith(("lib/", "bin/")) and name not in self._owners
+                if not is_uninstalled or self.exists(name):
+                    found.add(name)
+            elif receipt.entries or not _MADE_BY_VENV.fullmatch(name):
+                found.add(name)
+        if not receipt.entries:
+            found.update(_edited_activate_scripts(environment.path))
+        self.names = sorted(found)
+        self._stamps = {name: _stamp(environment.path / name) for name in self.names}
+        self._packages = {name: _stamp(each.info / "RECORD") for name, each in installed.items()}
+        self.reinstalled: list[str] = []  # the packages that pip has changed since the first look
+        self._carried: dict[str, _Stamp] = {}  # each as it was before it was copied
+
+    def since(self, place: Venv | None = None) -> Edits:
+        """The edits as they are now, which know what these have carried. The environment may have moved to `place`."""
+        later = Edits(place or self.environment)
+        later._carried = self._carried
+        later.reinstalled = sorted(
+            {*self.reinstalled, *(name for name, _ in self._packages.items() ^ later._packages.items())}
+        )
+        return later
+
+    def differing_from(self, other: Edits) -> list[str]:
+        return sorted({name for name, _ in self._stamps.items() ^ other._stamps.items()})
+
+    def exists(self, name: str) -> bool:
+        path = self.environment.path / name
+        return path.is_symlink() or (path.exists() and path.is_dir() == name.endswith("/"))
+
+    def to_keep(self, sent: Manifest, manifest: Manifest) -> list[str]:
+        """Those that the release with `manifest` gets. Of a wheel that is `sent`, see `still_current`."""
+        before = self.environment.manifest
+        return [name for name in self.names if self.exists(name) and self._stays(name, before, sent, manifest)]
+
+    def still_current(self, names: list[str], sent: Manifest, release: Venv) -> list[str]:
+        """Without the files of which a wheel that is `sent` has given `release` a new version, or none."""
+        resent = {name for name in names if self._owners.get(name) in sent["packages"]}
+        if not resent:
+            return names
+        old, new = distributions.recorded_hashes(self.environment.path), distributions.recorded_hashes(release.path)
+        return [name for name in names if name not in resent or old[name] == new.get(name)]
+
+    def carry(self, names: list[str], release: Venv) -> list[str]:
+        """Copy these into the new release. Returns lines that say what became of each edit."""
+        current = {name for name in names if self._carried.get(name) == self._stamps[name]}
+        for name in self._carried.keys() - current:
+            if not (name.endswith("/") or self._is_edit(name)):
+                (release.path / name).unlink(missing_ok=True)
+        kept = {name for name in names if name in current or self._copy(name, release.path / name)}
+        self._carried = {name: self._stamps[name] for name in kept}
+        fates = {
+            "your files and edits are kept": sorted(kept),
+            f"your files and edits are not kept, and stay in {self._resting_place}": [
+                name for name in self.names if name not in kept and self.exists(name)
+            ],
+            "hard links become copies": [name for name in sorted(kept) if self._is_hard_link(name)],
+            "removed files are put back": [
+                name for name in self.names if not self.exists(name) and (release.path / name).exists()
+            ],
+        }
+        return [f"{fate}: {listed(found, _LOSSES_LISTED)}" for fate, found in fates.items() if found]
+
+    def lacking_in(self, other: Venv) -> list[str]:
+        """Those that `other` does not have as they are here."""
+        return [
+            name
+            for name in self.names
+            if self.exists(name) and not is_same(self.environment.path / name, other.path / name)
+        ]
+
+    @property
+    def _resting_place(self) -> str:
+        return f"release {self.environment.number if isinstance(self.environment, Release) else 0}"
+
+    def _is_edit(self, name: str) -> bool:
+        """And not a file that the user added."""
+        return name in self._receipt.entries or name in self._owners or bool(ACTIVATE.fullmatch(name))
+
+    def _is_hard_link(self, name: str) -> bool:
+        """Of the user's own. uv makes them too."""
+        path = self.environment.path / name
+        return not self._is_edit(name) and path.is_file() and path.lstat().st_nlink > 1
+
+    def _copy(self, name: str, place: Path) -> bool:
+        """A file that the user added gives way to one of the release."""
+        source = self.environment.path / name
+        with contextlib.suppress(PermissionError, FileNotFoundError, FileExistsError, NotADirectoryError):
+            if any(folder.suffix == ".dist-info" and not folder.is_dir() for folder in place.parents):
+                return False  # its folder would pass for a package that is gone
+            if name.endswith("/"):
+                os.listdir(source)  # noqa: PTH208 - it fails for a folder that only looks empty
+                place.mkdir(parents=True, exist_ok=True)
+                return True
+            is_free = self._is_edit(name) or not os.path.lexists(place)
+            if is_free and (source.is_symlink() or source.is_file()):  # and no socket or pipe
+                place.parent.mkdir(parents=True, exist_ok=True)
+                Path(shutil.copy2(source, f"{place}.edited", follow_symlinks=False)).replace(place)
+                return True
+        return False
+
+    def _stays(self, name: str, before: Manifest | None, sent: Manifest, manifest: Manifest) -> bool:
+        database = re.sub(r"-(wal|shm|journal)$", "", name)  # SQLite's files are of use only together
+        size = max(self._stamps.get(database + end, _Stamp()).size for end in ("", "-wal", "-shm", "-journal"))
+        is_added = name not in self._receipt.entries
+        if name in self._owners:
+            owner = self._owners[name]
+            return owner in manifest["packages"] and (owner not in sent["packages"] or size <= LARGE_BYTES)
+        if not name.startswith("model/"):
+            return (is_added or bool(ACTIVATE.fullmatch(name))) and size <= LOOSE_FILE_LIMIT
+        hashes = {file["path"]: file["sha256"] for file in model_files(sent)}
+        if not hashes:
+            return True
+        if not before or before["model"] != sent["model"] or hashes.get(name, "") != self._receipt.written(name):
+            return False
+        # Small files are edited. A large one that is sent again is more likely to have been damaged.
+        return is_added or size <= LARGE_BYTES
+
+
+def left_behind(current: Release, target: Release) -> list[str]:
+    """The target comes back as it was, since an edit may be the very thing to get away from."""
+    names = Edits(current).lacking_in(target)
+    return [f"your files and edits stay behind in {current.path}: {listed(names, _LOSSES_LISTED)}"] if names else []
+
+
+def _edited_activate_scripts(environment: Path) -> list[str]:
+    """`setup` leaves no receipt of them, but all were written in the same moment."""
+    names = filter(ACTIVATE.fullmatch, (f"bin/{path.name}" for path in environment.glob("bin/*")))
+    dates = {name: (environment / name).lstat().st_mtime for name in names}
+    return [name for name, date in dates.items() if abs(date - statistics.median_low(dates.values())) > 1]
+
+
+def _stamp(path: Path) -> _Stamp:
+    with contextlib.suppress(OSError):
+        status = path.lstat()
+        return _Stamp(status.st_ino, status.st_size, status.st_ctime_ns)
+    return _Stamp()
