@@ -248,6 +248,16 @@ def test_an_own_build_is_taken_in_place_of_a_higher_copy(public, tmp_path):
     assert (pins(result), offered(result)) == (["app==1", "fast==2.0+cpu"], ["2.0+cpu"])
 
 
+def test_a_requirement_by_address_is_named_and_its_login_is_never_published(public, tmp_path):
+    def app(version, address):
+        return pure_wheel(tmp_path, "app", version, {}, [f"lib @ {address}"])
+
+    lib = pure_wheel(tmp_path, "lib", "1", {})
+    assert failure_of(publish, lib, app("1", "git+https://me:t0ken@127.0.0.1/lib")) == (3, "package-private")
+    assert codes_of(lib, app("2", "git+ssh://git@127.0.0.1/lib")) == ["index-incomplete"]
+    assert (publish(lib).complete, mentions("t0ken")) == (False, [])
+
+
 def test_a_version_means_one_wheel(public, tmp_path):
     publish(*(pure_wheel(tmp_path, "fast", version, {}) for version in ("1.1", "1.1+cu126")))
     assert pins(publish(current="fast==1.1")) == ["fast==1.1"]

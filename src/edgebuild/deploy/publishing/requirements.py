@@ -1,7 +1,7 @@
 """The set of wheels that requirements.txt installs, and all else that a device needs to do without another index."""
 
 import shlex
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from msgspec import structs
 from packaging.requirements import Requirement
@@ -19,12 +19,13 @@ from edgebuild.targets.distributions import CUDA_GENAI, GENAI_DISTRIBUTIONS, ORT
 from edgebuild.wheels.builds import mixed_builds
 from edgebuild.wheels.companions import check_complete, info_of, with_companions
 from edgebuild.wheels.requirements import genai_pins
+from edgebuild.wheels.resolver import Compatibility, parse_requirement
 from edgebuild.wheels.runtime_wheel import runtime_requirements
 from edgebuild.wheels.wheelhouse import Wheelhouse
 
 _WITH_CUDA = (CUDA_GENAI, "onnxruntime-gpu")
 _PUBLISH_AGAIN = (
-    "Publish again once they can be downloaded, or choose wheels whose requirements agree with --current. "
+    "If versions conflict, publish wheels that agree, or choose them with --current. If a download failed, try again. "
     "Where PyPI cannot be reached, name a mirror of it with --public-index."
 )
 
@@ -102,11 +103,15 @@ def update_current(
     for name in sorted(left_to_device):
         events.say(f"The index has no {name}, so a device must have the one that these wheels were built against.")
 
+    by_address = list(_required_by_address(wheels, wheelhouse.target))
+    if by_address:
+        _warn_incomplete("\n".join(by_address), "Require it by its name, or give pip --no-deps.")
+
     current = Current(wheels=tuple(entry.filename for entry in chosen))
     try:
         needed = wheelhouse.dependencies(wheels, genai_pins(wheels), installed={}, without=left_to_device)
         copies = _copies(index, needed, wheels, public)
-        current = Current(current.wheels, copies, complete=len(copies) == len(needed))
+        current = Current(current.wheels, copies, complete=len(copies) == len(needed) and not by_address)
         if has_genai:
             requirements = [*runtime_requirements(), "pip"]
             for_setup = wheelhouse.dependencies([*wheels, *needed], requirements, installed={}, without=left_to_device)
@@ -123,6 +128,14 @@ def update_current(
     index.catalogue.current[index.python] = current
     for entry in chosen:  # or installers would take a public copy in place of the user's own build
         _yank_above(index, entry, [each for each in index.catalogue.entries if each.is_dependency])
+
+
+def _required_by_address(wheels: Sequence[Wheel], target: Compatibility) -> Iterator[str]:
+    """edgebuild takes a wheel of that name for such a requirement, but pip and uv do not."""
+    for wheel in wheels:
+        for requirement in (parse_requirement(text) for text in wheel.requires if "@" in text):
+            if requirement.url and target.applies(requirement, extra=""):
+                yield f"{wheel.name} requires {requirement.name} from an address of its own."
 
 
 def _require_unmixed(wheels: Sequence[Wheel]) -> None:

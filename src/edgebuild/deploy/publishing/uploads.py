@@ -1,6 +1,7 @@
 """Which wheels are to be published, and into which index. All is checked before the first file is written."""
 
 import contextlib
+import re
 import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,6 +9,7 @@ from pathlib import Path
 
 from edgebuild.core import events
 from edgebuild.core.cache import Cache
+from edgebuild.core.credentials import public_url
 from edgebuild.core.errors import DownloadError, InputError, RefusalError
 from edgebuild.core.events import require
 from edgebuild.core.findings import warning
@@ -48,6 +50,7 @@ def collect(named: Sequence[Path] | None, target: Target, public: PublicIndex) -
 
     for wheel in wheels:
         _require_whole(wheel)
+        _require_no_credentials(wheel)
     require([*check_not_failed(wheels, cache), *audit_together(wheels, target, cache, sms)])
 
     uploads = []
@@ -111,6 +114,18 @@ def _require_whole(wheel: Wheel) -> None:
             with archive.open(member) as content:
                 while content.read(2**20):
                     pass
+
+
+def _require_no_credentials(wheel: Wheel) -> None:
+    """An index shows each wheel's requirements. The user of an SSH address is no secret."""
+    for address in re.findall(r"@\s*(\S*https?://[^\s;]+)", "\n".join(wheel.requires)):
+        if public_url(address) != address:
+            message = (
+                f"{wheel.path.name} requires {public_url(address)} with a login or a query, which would be public."
+            )
+            raise RefusalError(
+                "package-private", message, "Require that package by its name, and build the wheel again."
+            )
 
 
 def _title(target: Target, cuda: str | None, sms: Sequence[int]) -> str:
