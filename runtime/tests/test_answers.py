@@ -266,6 +266,16 @@ def test_the_tokenizers_end_token_ends_an_answer_too(tmp_path):
         assert model.ask(CAPITAL[0]["content"], max_new_tokens=16).text == "The capital of France is Paris."
 
 
+def test_a_client_is_told_when_the_model_was_shown_no_tools(text):
+    def warnings(**options):
+        reply = text.ask([{"role": "user", "content": "Hi"}], max_tokens=1, **options)
+        return getattr(next(iter(reply)) if options.get("stream") else reply, "warnings", None)
+
+    assert (warnings(), warnings(tools=[WEATHER], tool_choice="required")) == (None, None)
+    assert warnings(tools=[WEATHER]) == warnings(tools=[WEATHER], stream=True)
+    assert "shown none" in warnings(tools=[WEATHER])[0]
+
+
 def test_the_genai_of_jetpack_5_says_why_it_cannot(tmp_path):
     with loaded(tiny_model(tmp_path, OLDEST), OLDEST) as model:
         for options in ({"schema": {}}, {"logprobs": True}, {"presence_penalty": 1}):

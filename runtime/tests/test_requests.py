@@ -74,6 +74,7 @@ class TestChatFormat:
     def test_templates_as_models_bring_them(self, tmp_path, template, expected):
         prompter = with_template(tmp_path, template)
         assert (prompter.chat(HELLO).texts, prompter.template.known) == ([expected], template is not None)
+        assert bool(prompter.chat(HELLO).warnings) == (template is None)
 
     def test_a_system_message_that_the_template_passes_over_opens_the_users_turn(self, tmp_path):
         template = "{% for each in messages if each.role == 'user' %}[{{ each.content }}]{% endfor %}"

@@ -116,6 +116,11 @@ class TestWeights:
         assert "linear" in edgebuild(*command, env=SHARED_CACHE, expect=7).finding("convert-mismatch")["fix"]
         assert not (tmp_path / "out").exists()
 
+    def test_a_head_of_its_own_is_not_taken_for_the_embeddings(self, tmp_path):
+        weights = weights_with(tmp_path / "weights", saved_by_transformers_5("llama3"), tie_word_embeddings=True)
+        run = edgebuild("convert", "--model", weights, "--output", "out", env=SHARED_CACHE, expect=3)
+        assert "tie_word_embeddings" in run.finding("convert-no-weights")["fix"]
+
     def test_a_window_on_the_wrong_layers_ends_the_context(self, tmp_path):
         result, codes = converted(saved_by_transformers_5("gemma2"), tmp_path / "out", target="orin-jp6.2")
         assert (result.builder, result.model.needs_onnxruntime) == ("0.15.2", NEEDED_ORT["0.15.2"])
@@ -124,9 +129,11 @@ class TestWeights:
 
     def test_an_older_builder_takes_over_and_no_release_is_called_any(self):
         command = ("convert", "--model", saved_by_transformers_5("gemma3"))
-        shown = edgebuild(*command, env=SHARED_CACHE, json=False).stdout
+        run = edgebuild(*command, env=SHARED_CACHE, json=False)
+        shown = run.stdout
         assert "genai >=0.9.0, ONNX Runtime >=1.20" in shown
         assert "not compared" not in shown
+        assert "no chat template" in run.stderr
 
     @pytest.mark.parametrize(
         ("names", "code"),

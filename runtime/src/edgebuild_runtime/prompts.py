@@ -40,6 +40,10 @@ _END_OF_PROMPT = "\ufdd0"  # Unicode keeps it from ever being a character
 _SCHEMAS_BY_NAME = ("properties", "patternProperties", "$defs", "definitions")
 _VALUES_IN_A_SCHEMA = ("const", "enum", "default", "examples")
 _NUMBERED_TAG = re.compile(r"(<\|image_\d+\|>)")
+NO_TEMPLATE = "The model has no chat template, so the texts of messages are only joined, without their roles."
+_NO_CALL_FORMAT = (
+    'The model was not trained to choose a tool, so it was shown none. For a call, send tool_choice "required".'
+)
 
 _log = logging.getLogger("edgebuild_runtime")
 
@@ -58,6 +62,7 @@ class Prompt:
     with_start: bool = False  # the tokenizer adds the start token, since no template has
     continues: bool = False  # a message of the assistant
     client: str = ""  # only the same one reuses what was computed for this prompt
+    warnings: Sequence[str] = ()  # of what the model is not shown
 
     @property
     def can_shrink(self) -> bool:
@@ -149,6 +154,7 @@ class Prompter:
         if messages and (note := _note_on(schema)):  # early, so that the next request can reuse the context
             place = next((place for place, message in enumerate(messages) if message.role == "user"), 0)
             messages[place] = dataclasses.replace(messages[place], text=[*messages[place].parts, note], images=())
+        warnings = [] if self.template.known else [NO_TEMPLATE]
         if tools and (tools.choice == "none" or not tools.definitions):
             tools = None
         if tools and self._call_format:
@@ -156,7 +162,9 @@ class Prompter:
             variables["tools"] = self.template.as_text(tools.definitions)
         elif tools and not tools.is_required:
             tools = None
-            _warn_of_no_call_format(self.folder)
+            warnings.append(_NO_CALL_FORMAT)
+        for warning in warnings:
+            _log_once(self.folder, warning)
         if not self._call_format:
             messages = in_plain_words(messages, tools)
         require(not (continues and tools and tools.is_required), "A tool call cannot continue an assistant's message.")
@@ -170,7 +178,7 @@ class Prompter:
             text = text.rpartition(_END_OF_PROMPT)[0]
         shown = [part for message in messages for part in message.parts if isinstance(part, Picture)]
         prompt = self._prompt(question, self._split(text), shown, detail, is_chat=not continues)
-        return dataclasses.replace(prompt, tools=None if continues else tools, continues=continues)
+        return dataclasses.replace(prompt, tools=None if continues else tools, continues=continues, warnings=warnings)
 
     def question(
         self,
@@ -289,11 +297,8 @@ class Prompter:
 
 
 @functools.lru_cache(maxsize=None)  # once for each model
-def _warn_of_no_call_format(folder: Path) -> None:
-    _log.warning(
-        '%s was not trained to choose a tool, so it answers in text. For a call, send tool_choice "required".',
-        folder.name,
-    )
+def _log_once(folder: Path, warning: str) -> None:
+    _log.warning("%s: %s", folder.name, warning)
 
 
 def _note_on(schema: Document | None) -> str:

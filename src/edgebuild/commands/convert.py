@@ -35,6 +35,7 @@ from edgebuild.models.inference.worker import started
 from edgebuild.models.inspection import inspect_folder
 from edgebuild.models.memory import memory_findings
 from edgebuild.models.needs import Provider
+from edgebuild.models.tokenizer_faults import TEMPLATE_FILE
 from edgebuild.plan.facts.stack import after_setup
 from edgebuild.plan.options import FORCE_HELP, TARGET_HELP
 from edgebuild.targets.interpreter import Interpreter, find_interpreter
@@ -42,6 +43,8 @@ from edgebuild.targets.named import load_target
 from edgebuild.targets.probe import probe
 from edgebuild.targets.target import Target
 from edgebuild_runtime import Answer
+from edgebuild_runtime.errors import ModelError
+from edgebuild_runtime.prompts import NO_TEMPLATE, Prompter
 
 __all__ = ["ConvertOptions", "ConvertResult", "convert"]
 
@@ -125,6 +128,11 @@ def convert(options: ConvertOptions, cache: Cache) -> ConvertResult:
     if survey.footprint:
         findings += forced(memory_findings(survey.footprint, target, genai=runtime.genai))
     require(findings, force=options.force)
+    with contextlib.suppress(ModelError):  # --force has let it pass
+        if not Prompter(output).template.known:
+            events.report(
+                warning("chat-format", NO_TEMPLATE, f"To chat with it, save a template as its {TEMPLATE_FILE}.")
+            )
     following = ["deploy", "--host", "DEVICE"] if options.target else ["run", "--prompt", "Hello"]
     command = ["edgebuild", *following, "--model", str(output)]
     return ConvertResult(report, target, builder, _try(output, interpreter, provider), comparison, command)

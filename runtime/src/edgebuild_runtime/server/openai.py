@@ -93,7 +93,10 @@ class ChatCall(_OpenAICall):
     def request(self, prompter: Prompter) -> Tuple[Prompt, Options]:
         body = self._body
         options = body.options(body.top_logprobs if body.logprobs or body.top_logprobs else None)
-        return body.prompt(prompter, options.schema), options
+        prompt = body.prompt(prompter, options.schema)
+        if prompt.warnings:
+            self._header["warnings"] = prompt.warnings
+        return prompt, options
 
     def _content(self, tokens: Sequence[Token], calls: Sequence[ToolCall]) -> Json:
         text = "".join(token.text for token in tokens)

@@ -71,6 +71,7 @@ class _Source(msgspec.Struct):
     windows: list[int]
     missing: list[str]  # weights that the model needs and the files lack
     unused: list[str]  # weights in the files for which the model has no place
+    is_falsely_tied: bool  # the settings call the head and the embeddings one table, and the files hold two
 
 
 class _Trial(msgspec.Struct):
@@ -112,7 +113,7 @@ class Converted:
             logits = scratch / "logits.npy"
             checkpoint.stage(scratch / "source", checkpoint.untyped_settings)
             job = {"model": scratch / "source", "with_code": checkpoint.with_code, **msgspec.structs.asdict(built)}
-            source = self._run(reference, "source_logits.py", _Source, logits=logits, **job)
+            source = self._run_source(checkpoint, reference, logits=logits, **job)
             require_all_weights(checkpoint, missing=source.missing, unused=source.unused)
             _limit_context(self.folder, source.windows, built.windows)
             if built.experts:
@@ -127,7 +128,7 @@ class Converted:
         with self.cache.scratch() as scratch:
             logits = scratch / "logits.npy"
             checkpoint.stage(scratch / "source", checkpoint.untyped_settings)
-            self._run(reference, "source_logits.py", _Source, logits=logits, model=scratch / "source", with_code=False)
+            self._run_source(checkpoint, reference, logits=logits, model=scratch / "source", with_code=False)
             difference = self._on_the_cpu(float, logits=logits)
         cause = f"edgebuild leaves out something that {SETTINGS} or the weights hold. Start from a plain SmolVLM."
         _require_same_logits(difference, LOGIT_TOLERANCE_IF_UNROUNDED, "with a picture", cause)
@@ -146,6 +147,16 @@ class Converted:
         _require_working_cache(trial, CACHE_TOLERANCE_IF_DYNAMIC if dynamic else CACHE_TOLERANCE)
         _require_same_tokens(trial)
         return Comparison(cache=trial.cache, tokens=trial.tokens)
+
+    def _run_source(self, checkpoint: Checkpoint, reference: Interpreter, **job: object) -> _Source:
+        """A fine-tune may change few rows of a table, so the logits of a passage would not show that one was lost."""
+        source = self._run(reference, "source_logits.py", _Source, **job)
+        if source.is_falsely_tied:
+            message = (
+                f"{checkpoint.name} has an lm_head that differs from its embeddings, but its {SETTINGS} ties them."
+            )
+            raise RefusalError("convert-no-weights", message, 'To keep both, set "tie_word_embeddings": false there.')
+        return source
 
     def _on_the_cpu(self, kind: type[_Answer], graph: str | None = None, **job: object) -> _Answer:
         config = read_document(self.folder / CONFIG_NAME)

@@ -70,6 +70,9 @@ def main() -> None:
         output_loading_info=True,
     )
     inputs = {"input_ids": torch.tensor([probe(job, load_tokenizer(job))])}
+    stated = transformers.AutoConfig.from_pretrained(job["model"], trust_remote_code=job["with_code"])
+    tables = model.get_input_embeddings().weight, model.get_output_embeddings().weight
+    is_falsely_tied = bool(getattr(stated, "tie_word_embeddings", False)) and not torch.equal(*tables)
     if job["picture"]:
         model.float()
         inputs["pixel_values"] = torch.from_numpy(tiles(job))[None]
@@ -79,7 +82,12 @@ def main() -> None:
         logits = model(**inputs, use_cache=False).logits[0, ::STRIDE]
     np.save(job["logits"], logits.float().numpy())
     missing, unused = sorted(loading["missing_keys"]), sorted(loading["unexpected_keys"])
-    answer = {"windows": [] if job["picture"] else windows(model.config), "missing": missing, "unused": unused}
+    answer: Dict[str, Any] = {
+        "windows": [] if job["picture"] else windows(model.config),
+        "missing": missing,
+        "unused": unused,
+    }
+    answer["is_falsely_tied"] = is_falsely_tied
     print("\n" + json.dumps(answer), flush=True)
 
 
