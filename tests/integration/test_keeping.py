@@ -577,7 +577,10 @@ def test_what_names_an_earlier_release_follows_the_link(tmp_path):
     (venv / "bin/selftest").chmod(0o755)
     (venv / "active").symlink_to(first / "day")
     assert failure_of(deploy, shipment("2"), venv, check=["selftest"]) == (7, "check-failed")
-    assert (deploy(shipment("3"), venv).changed, deploy(shipment("3"), venv).changed) == (True, False)
+    write_files(venv, {"settings.json": json.dumps(f"{first}/day")})
+    with api.listening(api.Recorder()) as heard:
+        assert (deploy(shipment("3"), venv).changed, deploy(shipment("3"), venv).changed) == (True, False)
+    assert [finding.message.rpartition(": ")[2] for finding in heard.findings] == ["settings.json"]
     write_files(venv, {"src/hook.py": "X = 'newer'", "day": "night"})
     assert (call(venv / "bin/selftest"), (venv / "active").read_text()) == ("3 newer\n", "night")
 

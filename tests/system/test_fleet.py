@@ -12,6 +12,7 @@ import requests
 
 from tests.support import parts, systemctl
 from tests.support.cli import edgebuild
+from tests.support.models import tiny_model
 from tests.support.parts import shared_venv
 from tests.support.servers import data_url, free_port, question
 from tests.support.shipments import in_use, tiny_bundle
@@ -157,6 +158,10 @@ def test_the_old_application_keeps_serving_whatever_is_wrong_with_the_new_one(tm
         device.ssh(f"grep -q Restart=always {unit}")
         edgebuild("rollback", *device.flags)
         assert serving() == "1"
+
+        other = tiny_model(tmp_path / "other")
+        device.ssh(f"sed -i 's|--queue 3|--model {other}|' {unit} && systemctl restart edgebuild-serve")
+        assert edgebuild("status", *device.flags).codes == ["service-other-model"]
 
         systemctl.stop(calls.parent)
         assert edgebuild("status", *device.flags, expect=7).codes == ["service-unhealthy"]

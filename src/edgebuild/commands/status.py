@@ -18,6 +18,7 @@ from edgebuild.deploy.attempts import last_deployment
 from edgebuild.deploy.client import Installer
 from edgebuild.deploy.hosts import THIS_MACHINE, Fleet
 from edgebuild.deploy.installer.history import Attempt
+from edgebuild.deploy.installer.service import OTHER_MODEL
 from edgebuild.deploy.installer.status import NOT_CHANGED
 from edgebuild.deploy.protocol import Contents, ServiceState, Status
 
@@ -95,6 +96,8 @@ def _report(host: str, outcome: Status | EdgebuildError, last: Attempt | None) -
     if service.healthy and release is not None and Path(service.environment or "").name != str(release):
         message = f"The service on {host} still runs {service.environment}, and not release {release}."
         findings.append(warning("service-not-restarted", message, "Deploy with --service, or restart it there."))
+    elif service.has_other_model and release is not None:
+        findings.append(OTHER_MODEL)
     return msgspec.structs.replace(report, findings=findings)
 
 

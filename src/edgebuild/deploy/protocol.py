@@ -16,6 +16,7 @@ class ServiceState(msgspec.Struct, frozen=True):
     enabled: bool = False  # whether it starts at boot
     url: str | None = None
     environment: str | None = None  # the folder that it runs from
+    has_other_model: bool = False  # than that of its environment
 
 
 class Contents(msgspec.Struct, frozen=True):

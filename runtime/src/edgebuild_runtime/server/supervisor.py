@@ -8,10 +8,12 @@ import contextlib
 import logging
 import math
 import time
+from pathlib import Path
 from typing import Callable, Iterator, TypeVar
 
 from edgebuild_runtime.client import Event, Worker
 from edgebuild_runtime.errors import InvalidRequestError, ModelError, WorkerError
+from edgebuild_runtime.folder import RELEASE_MODEL
 from edgebuild_runtime.messages import Answer, Options, Token
 from edgebuild_runtime.prompts import Prompt, Prompter
 from edgebuild_runtime.server.calls import RequestError, stopping
@@ -70,6 +72,9 @@ class Supervisor:
         self.worker: Worker | None = None
         self.shows_logits = False
         self._settings = settings
+        # A deployment replaces only the environment's own model, so it must learn of any other.
+        own_model = Path(python).parents[1] / RELEASE_MODEL
+        self._has_other_model = bool(settings.model) and prompter.folder.resolve() != own_model.resolve()
         self._prompter = prompter
         self._python = python
         self._metrics = metrics
@@ -95,7 +100,8 @@ class Supervisor:
 
     def health(self) -> dict[str, object]:
         pid = self.worker.pid if self.worker and self._state == "ready" else None
-        return {"status": self.status, **self._loaded, "pending": self.pending, "worker_pid": pid}
+        state = {"status": self.status, "pending": self.pending, "worker_pid": pid}
+        return {**state, **self._loaded, "has_other_model": self._has_other_model}
 
     @contextlib.contextmanager
     def place_in_queue(self) -> Iterator[None]:

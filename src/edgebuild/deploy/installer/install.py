@@ -12,14 +12,14 @@ from typing import Any, Callable, Iterable, NamedTuple, Sequence
 from edgebuild.core import events
 from edgebuild.core.errors import EdgebuildError, InstallError, RefusalError, SmokeError
 from edgebuild.core.files import human_size
-from edgebuild.core.findings import forced, note, warning
+from edgebuild.core.findings import forced, listed, note, warning
 from edgebuild.deploy.installer import checks, distributions, keeping, permissions, status, writers
 from edgebuild.deploy.installer.edits import Edits, left_behind
 from edgebuild.deploy.installer.history import Attempt
 from edgebuild.deploy.installer.manifest import File, Manifest, identity, jetson_socs, misfits, wheel_of
 from edgebuild.deploy.installer.release import Release, Venv, create_environment
 from edgebuild.deploy.installer.releases import Releases
-from edgebuild.deploy.installer.service import READ_THE_LOG, RESTART, Service
+from edgebuild.deploy.installer.service import OTHER_MODEL, READ_THE_LOG, RESTART, Service
 from edgebuild.deploy.installer.store import CHUNK_BYTES
 from edgebuild.wheels.builds import mixed_builds
 
@@ -110,6 +110,8 @@ class Installation:
                         events.report(*writers.late_writes(self._copied, before))
                     self._check_through_link(release, check, before)
                     self._serve(changed=changed)
+                    if self.service.state()["has_other_model"]:
+                        events.report(OTHER_MODEL)
                     with contextlib.suppress(OSError):  # the new release is in use, whatever becomes of the old ones
                         releases.prune()
                 finally:
@@ -174,6 +176,8 @@ class Installation:
     def _list_changes(self, release: Release, manifest: Manifest, edit_lines: list[str], check: list[str]) -> list[str]:
         before, current = status.contents_in_use(self.releases), self.releases.current
         changes = status.changes(self._in_use(), release, self.sent) + edit_lines
+        if self.releases.is_from_setup:
+            changes.insert(0, f"{self.releases.link} becomes a link, so `..` from it leads into {self.releases.folder}")
         if not check and (dropped := self.releases.history().check_of(current)):
             changes.append(f"the check no longer runs: {shlex.join(dropped)}")
         if before:
@@ -244,7 +248,11 @@ class Installation:
         release.path.chmod(0o700)  # until private folders have their modes
         names = edits.still_current(edits.to_keep(self.sent, manifest), self.sent, release)
         lines = edits.carry(names, release)
-        release.point_at_link(self.releases.link, names)
+        if stale := release.point_at_link(self.releases.link, names):
+            message = f"These files name the folder of an earlier release, which will be removed: {listed(stale)}"
+            events.report(
+                note("release-named", message, f"Where a program reads that path, write {self.releases.link}.")
+            )
         permissions.carry_over(edits.environment, release)
         return lines
 

@@ -200,8 +200,12 @@ class Release(Venv):
         receipt.save()
         (self.path / MANIFEST).write_text(json.dumps(manifest))
 
-    def point_at_link(self, link: Path, kept: Iterable[str]) -> None:
-        """Links, scripts and editable packages that were made in an earlier release name its folder, which will go."""
+    def point_at_link(self, link: Path, kept: Iterable[str]) -> list[str]:
+        """Links, scripts and editable packages that were made in an earlier release name its folder, which will go.
+
+        Returns the other files that do. Their formats are unknown, so they stay as they are.
+        """
+        others = []
         earlier = re.compile(re.escape(os.fsencode(self.path.resolve().parent)) + _NUMBER)
         on_the_path = [path for name in _PATH_FILES for path in self.path.glob(f"lib/*/site-packages/{name}")]
         for path in {*on_the_path, *(self.path / name for name in kept)}:
@@ -216,11 +220,14 @@ class Release(Venv):
                     changed = re.sub(rb"\.releases" + _NUMBER, b"", text)  # each shell's script quotes the rest its way
                 elif path in on_the_path or text.startswith(b"#!"):
                     changed = earlier.sub(lambda _: os.fsencode(link), text)
+                elif earlier.search(text):
+                    others.append(str(path.relative_to(self.path)))
                 if changed != text:
                     mode = path.stat().st_mode
                     path.unlink()  # it may be read-only
                     path.write_bytes(changed)
                     path.chmod(mode)
+        return sorted(others)
 
     def leave(self) -> None:
         """Note what a rollback must find here. A full disk must not stop the switch."""

@@ -14,6 +14,7 @@ from typing import Any
 
 from edgebuild.core import process
 from edgebuild.core.errors import InputError, RefusalError
+from edgebuild.core.findings import warning
 
 UNIT = "edgebuild-serve.service"
 UNIT_FOLDER = Path("/etc/systemd/system")
@@ -50,6 +51,11 @@ _ANY_ADDRESS = {"0.0.0.0": "127.0.0.1", "[::]": "[::1]"}
 _QUESTION_SECONDS = 10
 RESTART = "sudo systemctl restart edgebuild-serve"
 READ_THE_LOG = "`journalctl -u edgebuild-serve` on the device has its log."
+OTHER_MODEL = warning(
+    "service-other-model",
+    "The service is set to serve another model than the release's.",
+    f"Take --model out of its unit, or EDGEBUILD_MODEL out of {SETTINGS_FILE}, and restart it.",
+)
 
 
 def require_systemd() -> None:
@@ -113,10 +119,11 @@ class Service:
             properties = dict(re.findall(r"(?m)^(\w+)=(.*)", shown))
         active = properties.get("ActiveState", "absent")
         serving = _STATUS.fullmatch(properties.get("StatusText", "")) if active == "active" else None
-        health = _health(serving["host"], serving["port"]) if serving else None
+        health = _health(serving["host"], serving["port"]) if serving else {}
         return {
-            "state": health or active,
-            "healthy": health in ("ready", "reloading"),
+            "state": health.get("status") or active,
+            "has_other_model": bool(health.get("has_other_model")),
+            "healthy": health.get("status") in ("ready", "reloading"),
             "enabled": properties.get("UnitFileState") == "enabled",
             "url": serving["url"] if serving else None,
             "environment": serving["environment"] if serving else None,
@@ -196,13 +203,13 @@ def _quoted(word: str) -> str:
     return '"' + word.replace("\\", "\\\\").replace('"', '\\"').replace("%", "%%") + '"'
 
 
-def _health(host: str, port: str) -> str | None:
+def _health(host: str, port: str) -> dict[str, Any]:
     connection = http.client.HTTPConnection(f"{_ANY_ADDRESS.get(host, host)}:{port}", timeout=_QUESTION_SECONDS)
     try:
         connection.request("GET", "/health")
-        return str(json.load(connection.getresponse())["status"])
-    except (OSError, http.client.HTTPException, ValueError, KeyError, TypeError):
-        return None
+        return dict(json.load(connection.getresponse()))
+    except (OSError, http.client.HTTPException, ValueError, TypeError):
+        return {}
     finally:
         connection.close()
 
