@@ -541,6 +541,21 @@ def test_a_hard_link_is_named_and_keeps_its_owner_and_no_note_outlives_its_packa
     assert ((venv / "rows").stat().st_uid, info.exists()) == (owner, False)
 
 
+def test_a_link_in_the_models_place_stays_until_a_model_is_sent(venv, tmp_path):
+    deploy(shipment(model="red", weights=WEIGHTS), venv)
+    outside = write_files(tmp_path / "disk", {"answer": "dark red", "genai_config.json": EDITED, "weights": ""})
+    dates = [path.stat().st_ctime_ns for path in outside.iterdir()]
+    shutil.rmtree(venv / "model")
+    (venv / "model").symlink_to(outside)
+    assert [deploy(shipment(version), venv).changed for version in "233"] == [True, True, False]
+    assert (venv / "model").resolve() == outside
+    assert deploy(shipment("3", model="red", weights=WEIGHTS), venv).changes[-1].endswith("stay in release 3: model")
+    assert ((venv / "model/answer").read_text(), [path.stat().st_ctime_ns for path in outside.iterdir()]) == (
+        "red",
+        dates,
+    )
+
+
 def test_a_folder_keeps_its_acl(venv):
     entries = [(1, 7, -1), (2, 5, 65534), (4, 0, -1), (16, 5, -1), (32, 0, -1)]  # one more user, and not the group
     acl = struct.pack("<I", 2) + b"".join(struct.pack("<HHi", *entry) for entry in entries)

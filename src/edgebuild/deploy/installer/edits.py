@@ -49,8 +49,12 @@ class Edits:
         self._receipt = receipt = environment.receipt()
         names = sorted(environment.edits(receipt) + environment.empty_folders(receipt))
         names = [name for name in names if not _LEFT_BY_TOOLS.fullmatch(name)]
+        # A link in the place of one of the release's folders stands for all that was in it.
+        links = [name for name in names if (environment.path / name).is_symlink()]
+        self._behind = {link: [name for name in receipt.entries if name.startswith(f"{link}/")] for link in links}
+        names = sorted(set(names).difference(*self._behind.values()))
         self.is_pristine = not names
-        self.changed = [name for name in names if name in receipt.entries]
+        self.changed = [name for name in names if name in receipt.entries or self._behind.get(name)]
         installed = distributions.installed_in(environment.path)
         by_pip = installed_by_others(installed, receipt)
         found: set[str] = set()
@@ -155,6 +159,8 @@ class Edits:
                 os.listdir(source)  # noqa: PTH208 - it fails for a folder that only looks empty
                 place.mkdir(parents=True, exist_ok=True)
                 return True
+            if self._behind.get(name) and place.is_dir() and not place.is_symlink():
+                shutil.rmtree(place)
             is_free = self._is_edit(name) or not os.path.lexists(place)
             if is_free and (source.is_symlink() or source.is_file()):  # and no socket or pipe
                 place.parent.mkdir(parents=True, exist_ok=True)
@@ -163,6 +169,10 @@ class Edits:
         return False
 
     def _stays(self, name: str, before: Manifest | None, sent: Manifest, manifest: Manifest) -> bool:
+        if behind := self._behind.get(name):
+            is_sent = name.partition("/")[0] == "model" and model_files(sent)
+            owners = {self._owners[each] for each in behind if each in self._owners}
+            return not is_sent and owners <= manifest["packages"].keys() - sent["packages"].keys()
         database = re.sub(r"-(wal|shm|journal)$", "", name)  # SQLite's files are of use only together
         size = max(self._stamps.get(database + end, _Stamp()).size for end in ("", "-wal", "-shm", "-journal"))
         is_added = name not in self._receipt.entries

@@ -87,7 +87,8 @@ def give(path: Path, access: Access) -> None:
         if Access.of(path.stat())[1:] != access[1:]:
             os.chown(path, access.user, access.group)
     with contextlib.suppress(PermissionError):
-        path.chmod(access.mode)
+        if Access.of(path.stat()).mode != access.mode:  # it would count as a change of the file
+            path.chmod(access.mode)
 
 
 def _copy_acls(source: Path, path: Path) -> None:
