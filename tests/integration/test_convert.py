@@ -338,6 +338,7 @@ class TestOwnGraph:
     def test_the_end_tokens_template_and_sampling_of_all_files_are_kept(self, tmp_path):
         graph = own_decoder(tmp_path / "own")
         generation = {"eos_token_id": [5], "repetition_penalty": 1.1, "num_beams": 1, "suppress_tokens": [9]}
+        generation["max_new_tokens"] = 40
         graph.with_name("generation_config.json").write_text(json.dumps(generation), encoding="utf-16")
         tokenizer = tmp_path / "tokenizer"
         tokenizer.mkdir()
@@ -352,7 +353,7 @@ class TestOwnGraph:
         )
         assert config["model"]["eos_token_id"] == [5, TOKENS["<|end|>"]]
         assert (config["search"]["repetition_penalty"], settings["chat_template"][:3]) == (1.1, "Q:\n")
-        assert run.finding("convert-left-out")["message"].endswith(": suppress_tokens.")
+        assert run.finding("convert-left-out")["message"].endswith(": suppress_tokens, max_new_tokens.")
 
     def test_a_cache_that_comes_back_crosswise_leaves_nothing(self, tmp_path):
         def cross(model):

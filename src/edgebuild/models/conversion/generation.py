@@ -14,7 +14,7 @@ _TOKENS = ("bos_token_id", "eos_token_id", "pad_token_id")
 # These leave the text alone, or are for the caller to say.
 _HARMLESS = (
     "_from_model_config", "_commit_hash", "transformers_version", "use_cache", "cache_implementation", "chat_format",
-    "compile_config", "max_length", "max_new_tokens", "output_attentions", "output_hidden_states", "output_logits",
+    "compile_config", "max_length", "output_attentions", "output_hidden_states", "output_logits",
     "output_scores", "return_dict_in_generate",
 )  # fmt: skip
 _OFF_AT_ONE = (
