@@ -23,6 +23,11 @@ from edgebuild.core.cache import Cache
 from edgebuild.core.files import sha256_of
 from edgebuild.core.receipts import RECEIPT
 from edgebuild.deploy.publishing.catalogue import load_catalogue
+from edgebuild.plan.facts.ready import DeviceStack
+from edgebuild.plan.facts.shipping import plan_shipment
+from edgebuild.plan.options import ContentOptions
+from edgebuild.targets.binary.wheel import read_wheel
+from edgebuild.targets.named import named_target
 from edgebuild.wheels.wheelhouse import Wheelhouse
 from tests.support import indexes, jetson_wheels, parts, upstream
 from tests.support.binaries import pack
@@ -256,6 +261,29 @@ def test_a_requirement_by_address_is_named_and_its_login_is_never_published(publ
     assert failure_of(publish, lib, app("1", "git+https://me:t0ken@127.0.0.1/lib")) == (3, "package-private")
     assert codes_of(lib, app("2", "git+ssh://git@127.0.0.1/lib")) == ["index-incomplete"]
     assert (publish(lib).complete, mentions("t0ken")) == (False, [])
+
+
+@pytest.mark.parametrize("over_http", [False, True])
+def test_a_device_gets_the_current_dependency_of_a_site_whatever_the_cache_and_pypi_hold(over_http, public, tmp_path):
+    target, app = named_target("orin-jp6.2"), read_wheel(pure_wheel(tmp_path, "app", "1", {}, ["core"]))
+    packages = {"onnxruntime-gpu": "1.23.0", "onnxruntime-genai-cuda": "0.11.2"}
+    stack = DeviceStack(packages, dict.fromkeys(packages, ()))
+    indexes.publish(public, "core", "9")
+    assert [wheel.version for wheel in Wheelhouse.of(target, Cache.default()).dependencies([app], [], {})] == ["9"]
+
+    with indexes.serving(tmp_path / "site") as served:
+
+        def shipped_after(**options):
+            publish(*options.pop("wheels", ()), target=target.name, **options)
+            chosen = ContentOptions(wheel=(app.path,), index=served.url if over_http else "site")
+            ready = plan_shipment(target, chosen, Cache.default(), stack=stack)
+            assert ready.kept == stack
+            return [wheel.version for wheel in ready.wheelhouse(target, Cache.default()).dependencies([app], [], {})]
+
+        assert shipped_after(wheels=[pure_wheel(tmp_path, "core", "1", {})]) == ["1"]
+        assert shipped_after(wheels=[pure_wheel(tmp_path, "core", "2", {})]) == ["2"]
+        assert shipped_after(current="core==1") == ["1"]
+    assert Wheelhouse.of(target, Cache.default()).listing("core", "site") == []
 
 
 def test_a_version_means_one_wheel(public, tmp_path):

@@ -36,6 +36,7 @@ from edgebuild.models.inference.defaults import default_venv, note_environment, 
 from edgebuild.plan.facts.indexes import consult_indexes
 from edgebuild.plan.facts.machines import find_machines
 from edgebuild.plan.facts.planning import decide, local_plan
+from edgebuild.plan.facts.ready import Indexes
 from edgebuild.plan.facts.saved_plan import with_tools_located
 from edgebuild.plan.facts.setup import build_options, request_for_preview, request_for_setup, request_to_keep
 from edgebuild.plan.options import SetupOptions
@@ -223,7 +224,8 @@ def _install(plan: Plan, machines: Machines, options: SetupOptions, cache: Cache
 def _complete(machines: Machines, options: SetupOptions, cache: Cache) -> None:
     """Add edgebuild's own packages to an environment whose ORT and genai stay."""
     with opened(machines.interpreter) as environment:
-        own = runtime_with_dependencies(environment, Wheelhouse.of(machines.target, cache, also=options.index))
+        index = Indexes(options.index).for_target(machines.target, cache)
+        own = runtime_with_dependencies(environment, Wheelhouse.of(machines.target, cache, also=index))
         opencv, numpy = system_opencv(environment), environment.versions().get("numpy", "1")
         if opencv and opencv.pins and major(numpy) > 1:
             events.report(numpy_warning(numpy, machines.interpreter.executable))

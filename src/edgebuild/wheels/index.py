@@ -126,7 +126,8 @@ class IndexClient:
 
     def require_exists(self, index: str) -> None:
         """A misspelt address answers for each project as an index does that only lacks it."""
-        if local_path(index) is None and self._transport.page(index, read=False) is None:
+        folder = local_path(index)
+        if not (folder.is_dir() if folder else self._transport.page(index, read=False)):
             raise DownloadError("download-failed", f"There is no index at {public_url(index)}.", "Check the address.")
 
     def fetch(self, link: Link, path: Path, sha256: str | None) -> None:
@@ -192,7 +193,9 @@ class IndexClient:
             raise DownloadError("download-failed", f"The index {folder} is not a folder.", "Check the path.")
         if (folder / name / "index.html").is_file():
             return self._at(str(folder / name / "index.html"))
-        return [*self._at(str(folder / name)), *self._at(str(folder))]
+        # The front page of a site links to the wheels of all its indexes, and knows of no yank.
+        beside = [Link(path.as_uri()) for path in sorted(folder.iterdir()) if path.is_file()]
+        return [*self._at(str(folder / name)), *beside]
 
     def _at(self, address: str) -> list[Link]:
         """The links on a page, the files in a folder, or the one file that the address names."""

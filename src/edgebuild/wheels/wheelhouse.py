@@ -37,7 +37,6 @@ from edgebuild.wheels.resolver import (
 )
 
 _AREA = "wheels"
-_Finder = Callable[[str, SpecifierSet, str], list[IndexFile]]
 
 
 @dataclass(frozen=True)
@@ -59,6 +58,10 @@ class WheelCache:
     @classmethod
     def for_sdist(cls, cache: Cache, sha256: str) -> "WheelCache":
         return cls(cache, (f"sdist-{fingerprint(sha256)}",))
+
+    @property
+    def exists(self) -> bool:
+        return any((self.cache.managed / _AREA / folder).is_dir() for folder in self.folders)
 
     def files(self, project: str) -> Iterator[tuple[Path, str]]:
         """The project's files that are still intact, each with its SHA-256."""
@@ -121,6 +124,17 @@ class Wheelhouse:
     def require_index(self, index: str) -> None:
         if self._can_reach(index):
             self._client.require_exists(index)
+
+    def first_index(self, addresses: Iterable[str]) -> str | None:
+        """The first that is there, or that the cache has wheels from."""
+        for address in addresses:
+            if WheelCache.of(self.cache, self.target, address).exists:
+                return address
+            with contextlib.suppress(DownloadError):
+                if self._can_reach(address):
+                    self._client.require_exists(address)
+                    return address
+        return None
 
     def download(self, file: IndexFile, index: str | None = None) -> Wheel:
         """The wheel that a listing named, with its hash verified."""
@@ -196,7 +210,7 @@ class Wheelhouse:
             installed={name: _installed(name, version, search_path) for name, version in installed.items()},
             without=without,
         )
-        # The cache alone goes first, so that a repeated command asks no index even where it has to backtrack.
+        # The cache goes first, so that a repeated command asks none of pip's sources even where it has to backtrack.
         try:
             chosen = resolve(problem, functools.partial(self._cached_candidates, problem))
         except UnsatisfiableError as failure:
@@ -228,28 +242,28 @@ class Wheelhouse:
         if present and present.meets(specifier) and not self.cache.offline:
             return []  # sparing a download is no reason to replace what is installed
         public = [] if name in self._withheld else self._cached(name, specifier)
-        return map(self._candidate, [*self._from_also(self._cached, name, specifier), *public])
+        return map(self._candidate, self._from_also(name, specifier) or public)
 
     def _all_candidates(self, name: str, specifier: SpecifierSet) -> Iterator[ProjectVersion]:
-        yield from map(self._candidate, self._from_also(self._cached, name, specifier))
-        if name not in self._withheld:
-            yield from map(self._candidate, self._cached(name, specifier))
-        yield from map(self._candidate, self._from_also(self._offered, name, specifier))
+        yield from map(self._candidate, self._from_also(name, specifier))
         if name in self._withheld:
             message = f"{name}{specifier} is needed, and has a recipe of yours that is not in `depends`."
             raise InputError(
                 "dependency-absent", f"{message}\nAn index's {name} could be a stranger's.", "Add it there."
             )
+        yield from map(self._candidate, self._cached(name, specifier))
         self.cache.require_network(f"{name}{specifier}, and perhaps more")
         yield from map(self._candidate, self._offered(name, specifier))
 
-    def _from_also(self, find: _Finder, name: str, specifier: SpecifierSet) -> list[IndexFile]:
-        """Most indexes hold no dependencies, and some answer with an error for what they lack."""
-        files = []
-        if self._also:
-            with contextlib.suppress(DownloadError):
-                files = find(name, specifier, self._also)
-            self._index_of.update(dict.fromkeys(files, self._also))
+    def _from_also(self, name: str, specifier: SpecifierSet) -> list[IndexFile]:
+        """It is asked each time, since its owner yanks and adds wheels. The cache stands in only while it is down."""
+        if not self._also:
+            return []
+        files = self._cached(name, specifier, self._also)
+        with contextlib.suppress(DownloadError):  # some also answer with an error for what they lack
+            if self._can_reach(self._also):
+                files = self._offered(name, specifier, self._also)
+        self._index_of.update(dict.fromkeys(files, self._also))
         return files
 
     def _candidate(self, file: IndexFile) -> ProjectVersion:

@@ -57,6 +57,12 @@ def consult_indexes(request: Request, options: IndexOptions, cache: Cache, *, pr
     return request
 
 
+def packages_on(index: str, request: Request, cache: Cache) -> set[str]:
+    """Those of the request of which the user's index has a wheel."""
+    wheels = _on_users_index(index, request.packages, request, Wheelhouse.of(request.builder, cache))
+    return {wheel.recipe.name for wheel in wheels}
+
+
 def with_hashes(plan: Plan, cache: Cache) -> Plan:
     """The plan with each download pinned to the hash that its index gives, so that a replay gets the same file."""
     if all(download.sha256 for download in plan.downloads):

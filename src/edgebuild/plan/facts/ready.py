@@ -17,7 +17,7 @@ from edgebuild.targets.binary.wheel import Wheel, read_wheel
 from edgebuild.targets.distributions import ORT_DISTRIBUTIONS
 from edgebuild.targets.probe import Machines
 from edgebuild.targets.target import Target
-from edgebuild.wheels.published import Published
+from edgebuild.wheels.published import Published, names_that_may_suit
 from edgebuild.wheels.wheelhouse import Wheelhouse
 
 
@@ -34,6 +34,13 @@ class Indexes:
     def record(self, wheel: Published, wheelhouse: Wheelhouse) -> bytes:
         return wheelhouse.record(wheel.name, wheel.sha256, self._index_of(wheel))
 
+    def for_target(self, target: Target, cache: Cache) -> str | None:
+        """The `index`, or the target's within it, if it is a site of `publish`."""
+        if not self.index:
+            return None
+        names = [*(names_that_may_suit(target, [target.sm]) if target.sm else ()), *names_that_may_suit(target, ())]
+        return Wheelhouse.of(target, cache).first_index(inner_index(self.index, name) for name in names) or self.index
+
     def _index_of(self, wheel: Published) -> str | None:
         return _as_typed(wheel.index, self.ort_index) or _as_typed(wheel.index, self.index) or wheel.index
 
@@ -46,8 +53,11 @@ class ReadyPlan:
 
     def wheelhouse(self, machine: Target, cache: Cache) -> Wheelhouse:
         """If `publish` made the index that the plan takes wheels from, that has their dependencies too."""
+        return Wheelhouse.of(machine, cache, also=self._index_of_dependencies(cache), withheld=self.plan.withheld)
+
+    def _index_of_dependencies(self, cache: Cache) -> str | None:
         used = (_as_typed(wheel.index, self.indexes.index) for wheel in self.plan.downloads)
-        return Wheelhouse.of(machine, cache, also=next(filter(None, used), None), withheld=self.plan.withheld)
+        return next(filter(None, used), None)
 
     def prebuilt_wheels(self, wheelhouse: Wheelhouse) -> list[Wheel]:
         """Those that need no compiling. ORT comes first."""
@@ -103,6 +113,10 @@ class ShippingPlan(ReadyPlan):
     given: list[Wheel]  # the user's, whether the plan has them or not
     model: str | None
     kept: DeviceStack  # what the plan takes from the device, and is not sent
+
+    def _index_of_dependencies(self, cache: Cache) -> str | None:
+        """The application may need the user's own packages from there, wherever genai comes from."""
+        return super()._index_of_dependencies(cache) or self.indexes.for_target(self.plan.target, cache)
 
 
 def public_index(index: str | None) -> str | None:

@@ -15,7 +15,7 @@ from edgebuild.core.versions import major
 from edgebuild.models.graph_files import read_plain_graph
 from edgebuild.models.needs import ModelNeeds, Need
 from edgebuild.plan.facts.collect import needs_of_model, plain_request
-from edgebuild.plan.facts.indexes import consult_indexes, tabled_wheels
+from edgebuild.plan.facts.indexes import consult_indexes, packages_on, tabled_wheels
 from edgebuild.plan.facts.planning import decide
 from edgebuild.plan.facts.ready import DeviceStack, Indexes, ShippingPlan, public_index
 from edgebuild.plan.facts.record import Record, check_not_failed, record_of
@@ -55,12 +55,16 @@ def plan_shipment(
     if not options.model:
         request = dataclasses.replace(request, needs=tuple(kept_model))
     stack = stack or DeviceStack()
-    keepable = _keepable(request, stack, options)
+    on_index = packages_on(options.index, request, cache) if options.index and stack.packages else set()
+    keepable = _keepable(request, stack, options, on_index)
     request = _keeping_most(request, keepable, options, cache)
     plan = decide(request)
     from_dist = [read_wheel(Path(path)) for path in plan.wheels if Path(path) not in (each.path for each in given)]
     require(list(check_not_failed(from_dist, cache)), force=options.force)
     events.report(*_left_behind(request, given))
+    if options.index and len(given) == sum(len(_of_package(package, given)) for package in request.packages):
+        message = "Only genai, ONNX Runtime and what wheels require come from --index, and no application."
+        events.report(note("wheel-passed-over", message, "To send a version of your application, give its --wheel."))
     kept = [wheel for wheel in keepable if wheel in request.wheels]
     events.report(*(_replaced(wheel, plan, options) for wheel in keepable if wheel not in kept))
     indexes = Indexes(options.index, options.ort_index)
@@ -84,13 +88,15 @@ def _left_behind(request: Request, given: Sequence[Wheel]) -> Iterator[Finding]:
             yield note("wheel-passed-over", f"{wheel.name} {wheel.version} is in dist/, but is not sent.", fix)
 
 
-def _keepable(request: Request, stack: DeviceStack, options: ContentOptions) -> list[InstalledPackage]:
-    """The device's ORT and genai, in that order, but for one of which the user has a wheel or names an index."""
+def _keepable(
+    request: Request, stack: DeviceStack, options: ContentOptions, on_index: set[str]
+) -> list[InstalledPackage]:
+    """The device's ORT and genai, in that order, but for one of which the user has a wheel, here or on an index."""
     named = {wheel.recipe.name for wheel in request.wheels if isinstance(wheel, LocalWheel)}
     keepable = []
     for package in request.packages:
         is_ort = is_onnxruntime(package)
-        if package.name in {*named, *request.settled} or options.index or (is_ort and options.ort_index):
+        if package.name in {*named, *request.settled, *on_index} or (is_ort and options.ort_index):
             continue
         name = next((name for name in family(package.distribution(cuda=False)) if name in stack.packages), None)
         with_cuda = name == package.distribution(cuda=True)
