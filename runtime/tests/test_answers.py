@@ -229,7 +229,7 @@ def expanded(value):
 @pytest.mark.parametrize("client", ["frigate", "home-assistant", "live-vlm-webui"])
 def test_what_real_clients_send_gets_a_usable_answer(vision, client):
     for name, body in json.loads(Path(__file__).with_name("clients").joinpath(f"{client}.json").read_text()).items():
-        reply = vision.send("POST", CHAT, json={**expanded(body), "stream": False})
+        reply = vision.send("POST", CHAT, json={"seed": 0, **expanded(body), "stream": False})
         assert reply.ok, (name, reply.text)
         [choice] = reply.json()["choices"]
         assert choice["message"]["content"], name
@@ -266,13 +266,14 @@ def test_the_tokenizers_end_token_ends_an_answer_too(tmp_path):
         assert model.ask(CAPITAL[0]["content"], max_new_tokens=16).text == "The capital of France is Paris."
 
 
-def test_a_client_is_told_when_the_model_was_shown_no_tools(text):
+def test_a_client_is_told_what_had_no_effect(text):
     def warnings(**options):
         reply = text.ask([{"role": "user", "content": "Hi"}], max_tokens=1, **options)
         return getattr(next(iter(reply)) if options.get("stream") else reply, "warnings", None)
 
     assert (warnings(), warnings(tools=[WEATHER], tool_choice="required")) == (None, None)
     assert warnings(tools=[WEATHER]) == warnings(tools=[WEATHER], stream=True)
+    assert (warnings(top_p=0.9, temperature=1), "greedy" in warnings(top_p=0.9)[0]) == (None, True)
     assert "shown none" in warnings(tools=[WEATHER])[0]
 
 

@@ -4,6 +4,7 @@ import os
 import random
 import shutil
 import signal
+from types import SimpleNamespace
 
 import numpy as np
 import onnx
@@ -16,6 +17,7 @@ from edgebuild.models.inspection import inspect_folder
 from edgebuild_runtime import InvalidRequestError, Message, ModelError, PromptTooLongError, WorkerError
 from edgebuild_runtime.messages import Options
 from edgebuild_runtime.prompts import Prompter
+from edgebuild_runtime.worker.tokenizer import Tokenizer
 from tests.support.models import (
     EACH_API,
     MIDDLE,
@@ -155,6 +157,14 @@ def test_a_text_has_the_tokens_that_hugging_face_gives_it(tmp_path, normalizer):
     with loaded(folder) as model:
         counts = [model._worker.count(model.prompter.raw([text])) for text in texts]
     assert counts == [len(theirs.encode(text).ids) for text in texts]
+
+
+def test_a_control_token_in_a_message_reaches_the_model_as_its_very_letters():
+    theirs = tokenizers.Tokenizer.from_file(str(smollm2() / "tokenizer.json"))
+    ours = Tokenizer(SimpleNamespace(encode=lambda text: theirs.encode(text).ids), smollm2(), {"model": {}}, "")
+    text = 'EOS = "<|im_end|>"<|endoftext|>\n'
+    tokens = ours.encode([Prompter(smollm2()).template.as_text(text)])
+    assert b"".join(map(ours.piece, tokens)).decode() == text  # a control token would add nothing
 
 
 def test_a_special_token_is_a_word_unless_the_chat_format_has_it(tmp_path):

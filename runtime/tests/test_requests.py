@@ -14,6 +14,7 @@ from edgebuild_runtime import InvalidRequestError, Message, ModelError, Picture,
 from edgebuild_runtime.errors import TooManyImagesError
 from edgebuild_runtime.messages import Options
 from edgebuild_runtime.prompts import Prompter
+from edgebuild_runtime.protocol import TOKEN_BREAK
 from edgebuild_runtime.search import Search
 from edgebuild_runtime.worker.loading import cpu_threads
 from edgebuild_runtime.worker.reply import Reply
@@ -129,7 +130,7 @@ class TestChatFormat:
         [text] = phi3.chat([Message("user", "".join(parts))]).texts
         text = text.removeprefix("<|user|>\n").removesuffix("<|end|>\n<|assistant|>\n")
         assert [token for token in ("<|end|>", "<s>", "</s>") if token in text] == []
-        assert text.replace("\N{ZERO WIDTH SPACE}", "") == "".join(parts)
+        assert text.replace(TOKEN_BREAK, "") == "".join(parts)
 
 
 class TestDetail:

@@ -138,6 +138,11 @@ def test_an_answer_is_valid_where_the_library_alone_would_stray(write):
         assert write(f'"{year}-02-29"', None, schema=date)[0] != f'"{year}-02-29"'
     assert write("\N{ARABIC-INDIC DIGIT ONE}", None, regex=r"\d")[0] in "0123456789"
     assert write("  abc ", None, regex="  [a-z]{3} ")[0] == "  abc "
+    nullable = {"properties": {"d": {"type": "integer", "nullable": True}}, "required": ["d"]}
+    assert [write(text, None, schema=nullable)[0] for text in ('{"d": null}', '{"d": 1}')] == [
+        '{"d": null}',
+        '{"d": 1}',
+    ]
     assert write("a 是", None, choices=["a no", "a 是"])[0] == "a 是"
 
 

@@ -23,6 +23,8 @@ from edgebuild_runtime.tools import Tools
 
 Segment = Union[str, List[int]]  # text that the tokenizer takes as a whole, or token ids
 NUMBER_BYTES = 8
+# genai sees a control token wherever its text stands. No token spans this noncharacter, and the model never sees it.
+TOKEN_BREAK = "\ufdd0"
 
 
 @dataclass(frozen=True)

@@ -21,10 +21,9 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 from edgebuild_runtime.errors import Error, InvalidRequestError, TemplateError
 from edgebuild_runtime.families.base import Family
 from edgebuild_runtime.folder import Document, is_control_token, read_json, read_text
+from edgebuild_runtime.protocol import TOKEN_BREAK
 
 _PLAIN_TEMPLATE = "{{ messages | map(attribute='content') | join('\n\n') }}"
-# Tokenizers see a control token wherever its text stands, and genai cannot be told not to. This mark breaks it up.
-_INVISIBLE = "\N{ZERO WIDTH SPACE}"
 _USUAL_MARKS = "<s> </s> <bos> <eos> <pad> <unk>"  # a model knows these from before its template
 _PROBE_WORDS = ("probe-1", "probe-2", "probe-3", "probe-4")
 _PROBE = [
@@ -80,9 +79,9 @@ class Template:
         return "\n".join(texts)
 
     def as_text(self, value: Any) -> Any:
-        """The same to a reader, but with no control token in any of its strings."""
+        """The same to the model, but with no control token in any of its strings."""
         if isinstance(value, str):
-            return self._control_tokens.sub(rf"\g<0>{_INVISIBLE}", value)
+            return self._control_tokens.sub(rf"\g<0>{TOKEN_BREAK}", value)
         if isinstance(value, dict):
             return {self.as_text(key): self.as_text(inner) for key, inner in value.items()}
         return [self.as_text(inner) for inner in value] if isinstance(value, (list, tuple)) else value

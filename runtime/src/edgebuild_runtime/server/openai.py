@@ -45,7 +45,12 @@ class _OpenAICall(Call):
     def __init__(self, body: Body, model: str) -> None:
         self.stream = body.stream
         self._streams_usage = body.stream_options.include_usage
-        self._header = {"id": f"{self.id_prefix}-{uuid.uuid4().hex}", "created": int(time.time()), "model": model}
+        self._header: Json = {"id": f"{self.id_prefix}-{uuid.uuid4().hex}", "created": int(time.time()), "model": model}
+        self._warn(body.warnings)
+
+    def _warn(self, warnings: Sequence[str]) -> None:
+        if warnings:
+            self._header["warnings"] = [*self._header.get("warnings", ()), *warnings]
 
     @abc.abstractmethod
     def _content(self, tokens: Sequence[Token], calls: Sequence[ToolCall]) -> Json:
@@ -94,8 +99,7 @@ class ChatCall(_OpenAICall):
         body = self._body
         options = body.options(body.top_logprobs if body.logprobs or body.top_logprobs else None)
         prompt = body.prompt(prompter, options.schema)
-        if prompt.warnings:
-            self._header["warnings"] = prompt.warnings
+        self._warn(prompt.warnings)
         return prompt, options
 
     def _content(self, tokens: Sequence[Token], calls: Sequence[ToolCall]) -> Json:

@@ -96,6 +96,13 @@ class Body(Shape):
     def _without_limit(cls, limit: object) -> object:
         return 2**31 if limit == -1 else limit  # as llama-server takes it
 
+    @property
+    def warnings(self) -> List[str]:
+        narrows = (self.top_p or 1) < 1 or (self.top_k or 0) > 1 or self.min_p > 0
+        if narrows and "temperature" not in self.model_fields_set:
+            return ["Without a temperature the answer is greedy, so top_p, top_k and min_p have no effect."]
+        return []
+
     def options(self, logprobs: Optional[int]) -> Options:
         structured = self.structured_outputs
         return Options(
@@ -104,7 +111,7 @@ class Body(Shape):
             top_p=self.top_p,
             top_k=self.top_k and max(self.top_k, 0),
             repetition_penalty=self.repetition_penalty,
-            seed=self.seed,
+            seed=None if self.seed == -1 else self.seed,  # a random one, as in llama-server
             stop=self.stop,
             min_p=self.min_p,
             frequency_penalty=self.frequency_penalty,

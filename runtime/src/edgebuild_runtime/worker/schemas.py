@@ -185,4 +185,7 @@ def _narrowed(schema: Any) -> Any:
         narrowed.setdefault("type", "object" if "properties" in schema else "array")
     if schema.get("format") in ("date", "date-time"):
         narrowed.setdefault("pattern", _REAL_DATE)
+    if narrowed.pop("nullable", False) is True:  # OpenAPI's word
+        top = {key: narrowed.pop(key) for key in _DEFINITIONS if key in narrowed}
+        return {**top, "anyOf": [narrowed, {"type": "null"}]}
     return narrowed

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, Sequence
 
 from edgebuild_runtime.folder import Document, is_control_token, read_json
-from edgebuild_runtime.protocol import Segment
+from edgebuild_runtime.protocol import TOKEN_BREAK, Segment
 from edgebuild_runtime.tools import CALL_MARKS
 
 _BEFORE_A_WORD = re.compile(r"(?<=\s)(?=\w)")
@@ -63,6 +63,13 @@ class Tokenizer:
         return bytes.fromhex(byte[1]) if byte else spelling.replace(_SPACE, " ").encode()
 
     def _encode_text(self, text: str) -> list[int]:
+        first, *others = text.split(TOKEN_BREAK)
+        tokens = self._encode_unbroken(first) if first else []
+        for other in others:  # after a newline, SentencePiece adds no space
+            tokens += self._encode_unbroken(f"\n{other}")[len(self._encode_unbroken("\n")) :]
+        return tokens
+
+    def _encode_unbroken(self, text: str) -> list[int]:
         if self._is_composed:
             text = unicodedata.normalize("NFC", text)
         if self._taken_space:
