@@ -168,6 +168,21 @@ def test_one_device_failing_leaves_the_others_done_and_itself_as_it_was(device, 
         assert (run.codes.count("host-unreachable"), in_use(other.home / "genai")) == (1, "1")
 
 
+def test_a_kept_applications_library_follows_the_index(device, tmp_path):
+    def publish(*flags):
+        edgebuild("publish", "--python", parts.python(), "--output", "site", *flags)
+
+    apps = [pure_wheel(tmp_path, "app", version, {"app.py": ""}, ["own-lib"]) for version in "12"]
+    libraries = [pure_wheel(tmp_path, "own-lib", version, {}) for version in "12"]
+    publish(*(word for wheel in (*apps, *libraries) for word in ("--wheel", wheel)))
+    flags = (*device.flags, "--index", "site")
+    assert release_of(edgebuild("deploy", *flags, "--wheel", apps[0]))["packages"]["own-lib"] == "2"
+    publish("--current", "own-lib==1")
+    run = edgebuild("deploy", *flags)
+    assert release_of(run)["changes"] == ["own-lib 2 becomes 1"]
+    assert "keeps app 1, though the index's current one is 2" in run.stderr
+
+
 def test_a_wheel_that_fails_the_audit_is_not_sent(device, tmp_path):
     foreign = pack(tmp_path, {"demo/libdemo.so": c_library(tmp_path, "libdemo.so").read_bytes()})
     assert "wheel-architecture" in edgebuild("deploy", *device.flags, "--wheel", foreign, expect=3).codes

@@ -55,7 +55,8 @@ def _wheels_to_ship(ready: ShippingPlan, kept: Kept, cache: Cache) -> list[Wheel
     require(audit_together(wheels, plan.target, cache, beside=ready.kept.libraries), force=ready.force)
     if not any(wheel.name == RUNTIME for wheel in wheels):
         wheels.append(runtime_wheel(cache))
-    requirements = [*plan.pins, "pip"]
+    requirements = [*plan.pins, "pip", *kept.following(wheelhouse)]
+    events.report(*kept.passed_over(wheelhouse))
     dependencies = _dependencies(wheels, requirements, kept, wheelhouse)
     if plan.target.l4t and not has_own_opencv([*kept.packages, *(each.name for each in (*wheels, *dependencies))]):
         opencv = JETPACKS_OPENCV.wheel(cache)

@@ -1,13 +1,15 @@
 """What a device will keep of its release, as far as that bears on the choice of the new wheels."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from edgebuild.deploy.installer.distributions import name_in
+from edgebuild.core.findings import Finding, warning
+from edgebuild.deploy.installer.distributions import STACK, name_in
 from edgebuild.deploy.protocol import Contents
 from edgebuild.plan.facts.ready import DeviceStack
 from edgebuild.targets.binary.wheel import Wheel
 from edgebuild.targets.distributions import family
+from edgebuild.wheels.wheelhouse import Wheelhouse
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,19 @@ class Kept:
             packages={name: current.packages[name] for name in (*names, *stack.packages, *numpy)},
             requirements=(*(text for name in names for text in current.requirements[name]), *of_stack),
         )
+
+    def following(self, wheelhouse: Wheelhouse) -> list[str]:
+        """The requirements on packages that the user's index has. Those follow it, though the application stays."""
+        names = set(map(name_in, self.requirements)) - self.packages.keys() - STACK
+        there = set(filter(wheelhouse.current_on_also, names))
+        return [text for text in self.requirements if name_in(text) in there]
+
+    def passed_over(self, wheelhouse: Wheelhouse) -> Iterator[Finding]:
+        """What the user gave or installed stays until they give another."""
+        for name in sorted(self.packages.keys() - STACK - {"numpy"}):
+            if (current := wheelhouse.current_on_also(name)) not in (None, self.packages[name]):
+                message = f"The device keeps {name} {self.packages[name]}, though the index's current one is {current}."
+                yield warning("wheel-passed-over", message, "To take that, give its file with --wheel.")
 
     def limits_on(self, wheels: Sequence[Wheel]) -> list[str]:
         """The requirements on packages that the new release brings itself. The others stay as they are."""

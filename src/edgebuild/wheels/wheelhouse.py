@@ -125,6 +125,10 @@ class Wheelhouse:
         if self._can_reach(index):
             self._client.require_exists(index)
 
+    def current_on_also(self, name: str) -> str | None:
+        """The version of it that the index `also` offers first."""
+        return next((file.version for file in self._from_also(name, SpecifierSet())), None)
+
     def first_index(self, addresses: Iterable[str]) -> str | None:
         """The first that is there, or that the cache has wheels from."""
         for address in addresses:
