@@ -301,6 +301,18 @@ def test_a_rollback_lists_what_stays_behind(venv):
     assert INSTALLER.roll_back(str(venv), Way(undo=True)).changes[1].endswith(".releases/1: token")
 
 
+def test_a_rollback_lists_what_comes_back(venv):
+    deploy(shipment(model="red"), venv)
+    write_files(venv, {".env": "withdrawn", "model/answer": "dark red"})
+    deploy(shipment("2"), venv)
+    (venv / ".env").unlink()
+    (venv / "model/genai_config.json").unlink()
+    write_files(venv, {"model/answer": "red"})
+    assert INSTALLER.roll_back(str(venv)).changes[1:] == (
+        "files and edits that you no longer had come back: .env, model/answer, model/genai_config.json",
+    )
+
+
 def test_what_pip_installed_on_the_device_is_kept_until_pip_removes_it(venv):
     def pip(*words):
         call(sys.executable, "-m", "uv", "pip", *words, "--python", venv)
@@ -812,6 +824,13 @@ def test_a_model_is_as_private_as_the_folders_that_lead_to_it_but_for_the_home(t
     (tmp_path / "open/weights").symlink_to("../shut/tiny/weights")
     assert private_modes({"model/weights": tmp_path / "shut/tiny/weights"}) == {"model": 0o750}
     assert private_modes(files_of(tmp_path / "open", "model")) == {"model/weights": 0o640}
+
+
+def test_what_the_user_wrote_into_the_files_of_tools_is_kept_or_listed(from_setup):
+    mine = {".gitignore": "*.log\n", ".lock": "mine"}
+    write_files(from_setup, {**mine, "pyvenv.cfg": (from_setup / "pyvenv.cfg").read_text() + "prompt = cam\n"})
+    assert deploy(shipment(), from_setup).changes[-1].endswith("not kept, and stay in release 0: pyvenv.cfg")
+    assert {name: (from_setup / name).read_text() for name in mine} == mine
 
 
 def test_the_systems_packages_stay_visible(from_setup):

@@ -23,13 +23,18 @@ LOOSE_FILE_LIMIT = 16 * 2**20
 _LOSSES_LISTED = 50
 # What tools leave in any environment, and a receipt may lack. A name that ends in a slash is an empty folder.
 _LEFT_BY_TOOLS = re.compile(
-    r"\.lock|lib64|include/(python[\d.]+/)?|share/edgebuild/setup\.json"
+    r"lib64|include/(python[\d.]+/)?|share/edgebuild/setup\.json"
     r"|lib/[^/]+/site-packages/\.edgebuild-rollback/.*"
 )
+_LINES_OF_TOOLS = {
+    ".lock": "",
+    ".gitignore": r"\*|# Created by .*",
+    "pyvenv.cfg": r"(home|include-system-site-packages|\S*version\S*|executable|command|implementation|uv|seed) = .*",
+}
 # What venv and uv make an environment of. In a release, the receipt tells those from the user's.
 _MADE_BY_VENV = re.compile(
     rf"{ACTIVATE.pattern}|bin/(python[\d.]*|.thon|(deactivate|pydoc)\.bat)"
-    r"|\.gitignore|CACHEDIR\.TAG|lib/[^/]+/site-packages/_virtualenv\.(py|pth)"
+    r"|CACHEDIR\.TAG|lib/[^/]+/site-packages/_virtualenv\.(py|pth)"
 )
 
 
@@ -49,6 +54,8 @@ class Edits:
         self._receipt = receipt = environment.receipt()
         names = sorted(environment.edits(receipt) + environment.empty_folders(receipt))
         names = [name for name in names if not _LEFT_BY_TOOLS.fullmatch(name)]
+        plain = {name for name in names if name in _LINES_OF_TOOLS and _is_as_tools_write_it(environment.path, name)}
+        names = [name for name in names if name not in plain or name in receipt.entries]
         # A link in the place of one of the release's folders stands for all that was in it.
         links = [name for name in names if (environment.path / name).is_symlink()]
         self._behind = {link: [name for name in receipt.entries if name.startswith(f"{link}/")] for link in links}
@@ -63,7 +70,7 @@ class Edits:
             found.update(os.path.relpath(path, environment.path) for path in read(distribution))
         self._owners = distributions.owners(installed, environment.path) if names or found else {}
         for name in names:
-            if self._owners.get(name) in by_pip or name == "pyvenv.cfg":
+            if self._owners.get(name) in by_pip or name in plain:
                 continue
             if name in receipt.entries:
                 is_uninstalled = name.startswith(("lib/", "bin/")) and name not in self._owners
@@ -192,8 +199,24 @@ class Edits:
 
 def left_behind(current: Release, target: Release) -> list[str]:
     """The target comes back as it was, since an edit may be the very thing to get away from."""
-    names = Edits(current).lacking_in(target)
-    return [f"your files and edits stay behind in {current.path}: {listed(names, _LOSSES_LISTED)}"] if names else []
+    edits = Edits(current)
+    behind = edits.lacking_in(target)
+    removed = [name for name in edits.names if not edits.exists(name) and (target.path / name).exists()]
+    fates = {
+        f"your files and edits stay behind in {current.path}": behind,
+        "files and edits that you no longer had come back": sorted(
+            {*removed, *Edits(target).lacking_in(current)} - {*behind}
+        ),
+    }
+    return [f"{fate}: {listed(names, _LOSSES_LISTED)}" for fate, names in fates.items() if names]
+
+
+def _is_as_tools_write_it(environment: Path, name: str) -> bool:
+    """The user may write into these too."""
+    with contextlib.suppress(OSError):
+        lines = (environment / name).read_text(errors="replace").splitlines()
+        return all(re.fullmatch(_LINES_OF_TOOLS[name], line) for line in lines)
+    return False
 
 
 def _edited_activate_scripts(environment: Path) -> list[str]:
