@@ -301,6 +301,16 @@ def test_a_rollback_lists_what_stays_behind(venv):
     assert INSTALLER.roll_back(str(venv), Way(undo=True)).changes[1].endswith(".releases/1: token")
 
 
+def test_a_repeated_deployment_names_the_edits_that_stay(venv):
+    deploy(shipment(model="red"), venv)
+    write_files(
+        venv, {"model/answer": "dark red", "data/__pycache__/mine.txt": "", "data/__pycache__/a.cpython-311.pyc": ""}
+    )
+    with api.listening(Mock(api.Listener)) as listener:
+        assert not deploy(shipment(model="red"), venv).changed
+    assert "kept: data/__pycache__/mine.txt, model/answer." in listener.said.call_args.args[0]
+
+
 def test_a_rollback_lists_what_comes_back(venv):
     deploy(shipment(model="red"), venv)
     write_files(venv, {".env": "withdrawn", "model/answer": "dark red"})

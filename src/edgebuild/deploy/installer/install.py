@@ -90,6 +90,10 @@ class Installation:
                 history.repeat()
                 with contextlib.suppress(OSError):
                     history.save()
+                if own := Edits(release).names:
+                    events.say(
+                        f"Nothing changes, and your files and edits are kept: {listed(own)}. --fresh drops them."
+                    )
                 answers = self._test(release, self._with_kept(release.manifest))
                 self._check(release, check)
             else:

@@ -31,6 +31,7 @@ _SHEBANG = b"""#!/bin/sh\n'''exec' "$(dirname -- "$(realpath -- "$0")")/python" 
 _FIRST_SEAL = ".seal.json"  # where 0.1.0 noted each file's size and date
 _LEFT = ".left.json"  # the user's changes to the installer's files, as they were when the link left the release
 _REJECTED = ".rejected"
+_COMPILED = re.compile(r"(^|/)__pycache__/([^/]*\.(pyc|nb[ic])(\.\w+)*)?$")  # by Python or Numba
 _NUMBER = rb"/\d+(?![\w.-])"
 _PATH_FILES = ("*.pth", "*.egg-link", "__editable__*.py")
 _OWN_NOTES = (RECEIPT, f"{RECEIPT}.new", _FIRST_SEAL, _LEFT, _REJECTED)
@@ -136,7 +137,7 @@ class Venv:
             return self.manifest is None
         if name == UNIT:
             return not is_written_by_edgebuild(self.path / name)
-        return name not in _OWN_NOTES and "__pycache__" not in name.split("/") and not DRAFT.fullmatch(name)
+        return name not in _OWN_NOTES and not _COMPILED.search(name) and not DRAFT.fullmatch(name)
 
 
 class Release(Venv):
