@@ -108,10 +108,10 @@ def edits_since_installed(distribution: Distribution) -> dict[Path, str]:
         for path, recorded in _files_of(distribution).items():
             if not recorded.startswith("sha256=") or path.parent.name == "__pycache__":
                 continue
-            # A link in a folder's place is an edit itself, and stands for its files.
-            if _is_behind_a_link(path.parent, distribution):
-                continue
-            if _is_behind_a_link(path, distribution) or _hash_now(path) != recorded:
+            if not _is_behind_a_link(path, distribution):
+                if _hash_now(path) != recorded:
+                    edits[path] = recorded
+            elif not _is_behind_a_link(path.parent, distribution):  # a folder's link stands for its files
                 edits[path] = recorded
     return edits
 

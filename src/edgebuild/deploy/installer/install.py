@@ -178,16 +178,16 @@ class Installation:
                 self.releases.store.receive(name, offset, supply(self.files[name], offset), count)
 
     def _list_changes(self, release: Release, manifest: Manifest, edit_lines: list[str], check: list[str]) -> list[str]:
-        before, current = status.contents_in_use(self.releases), self.releases.current
-        changes = status.changes(self._in_use(), release, self.sent) + edit_lines
+        before, current = self._in_use(), self.releases.current
+        changes = status.changes(before, release, self.sent) + edit_lines
         if self.releases.is_from_setup:
             changes.insert(0, f"{self.releases.link} becomes a link, so `..` from it leads into {self.releases.folder}")
         if not check and (dropped := self.releases.history().check_of(current)):
             changes.append(f"the check no longer runs: {shlex.join(dropped)}")
         if before:
             events.say("\n  ".join(["What changes:", *(changes or ["only files of edgebuild's own"])]))
-        if before and before["model"] and not manifest["model"]:
-            message = f"The release before had the model {before['model']}, and this one has none."
+        if before and (model := status.model_of(before)) and not manifest["model"]:
+            message = f"The release before had the model {model}, and this one has none."
             fix = "If programs need it, roll back, or deploy again with --model."
             events.report(warning("model-dropped", message, fix))
         elif self.choices.service and not manifest["model"]:

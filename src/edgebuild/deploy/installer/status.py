@@ -99,7 +99,7 @@ def deployment(
         "release": current.number if current else None,
         "packages": packages or (environment.manifest or {}).get("packages", {}),  # format 1 needs no metadata
         "applications": keeping.applications_in(environment),
-        "model": _model_of(environment),
+        "model": model_of(environment),
         "changed": changed,
         "changes": changes,
         "results": results,
@@ -145,7 +145,7 @@ def _package_changes(old: Venv | None, new: Venv, sent: Manifest | None) -> Iter
 
 
 def _model_changes(old: Venv | None, new: Venv, sent: Manifest | None) -> Iterator[str]:
-    before, after = _model_of(old) if old else "", _model_of(new)
+    before, after = model_of(old) if old else "", model_of(new)
     if before and not after:
         yield f"the model {before} is removed"
     elif after and not before:
@@ -158,7 +158,7 @@ def _model_changes(old: Venv | None, new: Venv, sent: Manifest | None) -> Iterat
             yield f"the model {before} gets other files: {listed(names)}"
 
 
-def _model_of(environment: Venv) -> str:
+def model_of(environment: Venv) -> str:
     manifest = environment.manifest
     return str(manifest["model"]) if manifest else keeping.model_name(keeping.setup_record(environment.path))
 
@@ -175,7 +175,7 @@ def _contents(environment: Venv, number: int | None) -> dict[str, Any]:
         "packages": {name: distribution.version for name, distribution in installed.items()},
         "applications": sorted(requirements),
         "requirements": requirements,
-        "model": _model_of(environment),
+        "model": model_of(environment),
         "model_needs": manifest.get("model_needs", []) if manifest else [],
         "edits": Edits(environment).names if manifest else [],
     }

@@ -109,14 +109,14 @@ class Index:
     def _free_version(self, upload: Upload) -> str:
         """Another build of a published version gets a number after its label, which installers take for newer."""
         wheel = upload.wheel
-        rivals = [entry.filename for entry in self.catalogue.entries if _are_rivals(entry.filename, wheel.filename)]
-        if upload.label is None and rivals:
-            raise RefusalError(
-                "already-published",
-                f"The index has another {rivals[0]}, and a published file is never replaced.",
-                f"Build the wheel with a higher version, and remove {wheel.path}.",
-            )
         if upload.label is None:
+            for entry in self.catalogue.entries:
+                if _are_rivals(entry.filename, wheel.filename):
+                    raise RefusalError(
+                        "already-published",
+                        f"The index has another {entry.filename}, and a published file is never replaced.",
+                        f"Build the wheel with a higher version, and remove {wheel.path}.",
+                    )
             return wheel.version
         first = wheel.version if "+" in wheel.version else f"{wheel.version}+{upload.label}"
         for version in itertools.chain([first], (f"{first}.{number}" for number in itertools.count(2))):
