@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import base64
 import contextlib
 import ctypes
 import errno
@@ -22,6 +23,11 @@ from edgebuild.core.errors import InputError
 # What `drafting` yields. Only a killed process leaves one.
 DRAFT = re.compile(r"\.(?P<name>.+)\.(?P<writer>\d+)\.draft")
 _TEXT_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252", "latin_1"]
+
+
+def record_hash(sha256: str) -> str:
+    """A hexadecimal SHA-256 as a wheel's RECORD spells it."""
+    return "sha256=" + base64.urlsafe_b64encode(bytes.fromhex(sha256)).decode().rstrip("=")
 
 
 def sha256_of(path: Path) -> str:

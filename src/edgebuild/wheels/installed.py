@@ -5,8 +5,8 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
-from edgebuild.core.files import sha256_of
-from edgebuild.targets.binary.wheel import Wheel, open_wheel, record_hash
+from edgebuild.core.files import record_hash, sha256_of
+from edgebuild.targets.binary.wheel import Wheel, open_wheel
 from edgebuild.targets.distributions import Distribution
 
 # The hashes that distributions list for each file. Those of one namespace may list the same file.

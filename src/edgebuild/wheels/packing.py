@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import IO
 
 from edgebuild.core.cache import Cache, fingerprint
-from edgebuild.core.files import replacing
-from edgebuild.targets.binary.wheel import Wheel, open_wheel, read_wheel, record_hash
+from edgebuild.core.files import record_hash, replacing
+from edgebuild.targets.binary.wheel import Wheel, open_wheel, read_wheel
 
 _CHUNK_BYTES = 2**20
 _SIGNATURES_AND_RECORD = ("RECORD", "RECORD.jws", "RECORD.p7s")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import base64
 import contextlib
 import csv
 import functools
@@ -14,7 +13,7 @@ from email.parser import HeaderParser
 from pathlib import Path
 from typing import Collection, Dict, Iterable, NamedTuple
 
-from edgebuild.core.files import sha256_of
+from edgebuild.core.files import record_hash, sha256_of
 from edgebuild.core.receipts import read_json
 
 RUNTIME = "edgebuild-runtime"
@@ -163,7 +162,7 @@ def _hash_now(path: Path) -> str:
 
 @functools.lru_cache(maxsize=None)  # a deployment asks several times
 def _hash_of(path: Path, _stamp: tuple[int, ...]) -> str:
-    return "sha256=" + base64.urlsafe_b64encode(bytes.fromhex(sha256_of(path))).decode().rstrip("=")
+    return record_hash(sha256_of(path))
 
 
 def _member_for(path: Path, info: Path, environment: Path, scripts: list[str]) -> str | None:

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from edgebuild.core.findings import listed
-from edgebuild.core.receipts import is_same
+from edgebuild.core.receipts import Receipt, is_same
 from edgebuild.deploy.installer import distributions
 from edgebuild.deploy.installer.keeping import installed_by_others
 from edgebuild.deploy.installer.manifest import Manifest, model_files
@@ -52,10 +52,7 @@ class Edits:
     def __init__(self, environment: Venv) -> None:
         self.environment = environment
         self._receipt = receipt = environment.receipt()
-        names = sorted(environment.edits(receipt) + environment.empty_folders(receipt))
-        names = [name for name in names if not _LEFT_BY_TOOLS.fullmatch(name)]
-        plain = {name for name in names if name in _LINES_OF_TOOLS and _is_as_tools_write_it(environment.path, name)}
-        names = [name for name in names if name not in plain or name in receipt.entries]
+        names = _not_as_installed(environment, receipt)
         # A link in the place of one of the release's folders stands for all that was in it.
         links = [name for name in names if (environment.path / name).is_symlink()]
         self._behind = {link: [name for name in receipt.entries if name.startswith(f"{link}/")] for link in links}
@@ -64,20 +61,9 @@ class Edits:
         self.changed = [name for name in names if name in receipt.entries or self._behind.get(name)]
         installed = distributions.installed_in(environment.path)
         by_pip = installed_by_others(installed, receipt)
-        found: set[str] = set()
-        for package, distribution in installed.items():
-            read = distributions.edits_since_installed if package in by_pip else distributions.repacked_edits
-            found.update(os.path.relpath(path, environment.path) for path in read(distribution))
+        found = _edits_in_packages(installed, by_pip, environment.path)
         self._owners = distributions.owners(installed, environment.path) if names or found else {}
-        for name in names:
-            if self._owners.get(name) in by_pip or name in plain:
-                continue
-            if name in receipt.entries:
-                is_uninstalled = name.startswith(("lib/", "bin/")) and name not in self._owners
-                if not is_uninstalled or self.exists(name):
-                    found.add(name)
-            elif receipt.entries or not _MADE_BY_VENV.fullmatch(name):
-                found.add(name)
+        found.update(name for name in names if self._owners.get(name) not in by_pip and self._is_the_users(name))
         if not receipt.entries:
             found.update(_edited_activate_scripts(environment.path))
         self.names = sorted(found)
@@ -147,6 +133,14 @@ class Edits:
     def _resting_place(self) -> str:
         return f"release {self.environment.number if isinstance(self.environment, Release) else 0}"
 
+    def _is_the_users(self, name: str) -> bool:
+        """And not the work of venv, or of pip as it uninstalled a package."""
+        if _is_as_tools_write_it(self.environment.path, name):
+            return False
+        if name not in self._receipt.entries:
+            return bool(self._receipt.entries) or not _MADE_BY_VENV.fullmatch(name)
+        return self.exists(name) or name in self._owners or not name.startswith(("lib/", "bin/"))
+
     def _is_edit(self, name: str) -> bool:
         """And not a file that the user added."""
         return name in self._receipt.entries or name in self._owners or bool(ACTIVATE.fullmatch(name))
@@ -211,11 +205,30 @@ def left_behind(current: Release, target: Release) -> list[str]:
     return [f"{fate}: {listed(names, _LOSSES_LISTED)}" for fate, names in fates.items() if names]
 
 
+def _not_as_installed(environment: Venv, receipt: Receipt) -> list[str]:
+    """Without what tools add to any environment."""
+    return [
+        name
+        for name in environment.edits(receipt) + environment.empty_folders(receipt)
+        if not _LEFT_BY_TOOLS.fullmatch(name)
+        and (name in receipt.entries or not _is_as_tools_write_it(environment.path, name))
+    ]
+
+
+def _edits_in_packages(installed: distributions.Distributions, by_pip: set[str], environment: Path) -> set[str]:
+    """Those that no receipt shows: in what pip installed, and in what a deployment packed from that."""
+    found: set[str] = set()
+    for package, distribution in installed.items():
+        read = distributions.edits_since_installed if package in by_pip else distributions.repacked_edits
+        found.update(os.path.relpath(path, environment) for path in read(distribution))
+    return found
+
+
 def _is_as_tools_write_it(environment: Path, name: str) -> bool:
     """The user may write into these too."""
-    with contextlib.suppress(OSError):
-        lines = (environment / name).read_text(errors="replace").splitlines()
-        return all(re.fullmatch(_LINES_OF_TOOLS[name], line) for line in lines)
+    with contextlib.suppress(OSError, KeyError):
+        line = re.compile(_LINES_OF_TOOLS[name])
+        return all(map(line.fullmatch, (environment / name).read_text(errors="replace").splitlines()))
     return False
 
 

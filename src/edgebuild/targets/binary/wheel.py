@@ -1,6 +1,5 @@
 """A wheel's metadata and binaries, taken from inside it: people rename these files."""
 
-import base64
 import contextlib
 import io
 import re
@@ -60,11 +59,6 @@ class Wheel:
         platforms = {tag.platform for tag in self.tags}
         tags = "-".join(".".join(sorted(part)) for part in (interpreters, abis, platforms))
         return f"{self.name.replace('-', '_')}-{self.version}-{tags}.whl"
-
-
-def record_hash(sha256: str) -> str:
-    """A hexadecimal SHA-256 as a RECORD file spells it."""
-    return "sha256=" + base64.urlsafe_b64encode(bytes.fromhex(sha256)).decode().rstrip("=")
 
 
 @contextlib.contextmanager
