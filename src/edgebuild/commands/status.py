@@ -97,7 +97,7 @@ def _report(host: str, outcome: Status | EdgebuildError, last: Attempt | None) -
         message = f"The service on {host} still runs {service.environment}, and not release {release}."
         findings.append(warning("service-not-restarted", message, "Deploy with --service, or restart it there."))
     elif service.has_other_model and release is not None:
-        findings.append(OTHER_MODEL)
+        findings.append(OTHER_MODEL.about(host))
     return msgspec.structs.replace(report, findings=findings)
 
 

@@ -54,6 +54,7 @@ class Recorder(Listener):
 _Listener = TypeVar("_Listener", bound=Listener)
 _SILENT = Listener()
 _listener: ContextVar[Listener] = ContextVar("listener", default=_SILENT)
+_subject: ContextVar[str] = ContextVar("subject", default="")
 
 
 def current_listener() -> Listener:
@@ -69,6 +70,16 @@ def listening(listener: _Listener) -> Iterator[_Listener]:
         yield listener
     finally:
         _listener.reset(token)
+
+
+@contextmanager
+def about(subject: str) -> Iterator[None]:
+    """The block's warnings and notes name their subject. Otherwise the same one of two would be shown once."""
+    token = _subject.set(subject)
+    try:
+        yield
+    finally:
+        _subject.reset(token)
 
 
 @contextmanager
@@ -112,7 +123,7 @@ def stream(text: str) -> None:
 def report(*findings: Finding) -> None:
     """Findings that do not stop the work."""
     for finding in findings:
-        _listener.get().found(finding)
+        _listener.get().found(finding if finding.severity == "error" else finding.about(_subject.get()))
 
 
 def publish(key: str, value: object) -> None:

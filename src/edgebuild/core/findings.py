@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from edgebuild.core.credentials import redact
@@ -25,6 +25,9 @@ class Finding:
     def __post_init__(self) -> None:
         object.__setattr__(self, "message", redact(self.message))
         object.__setattr__(self, "fix", redact(self.fix))
+
+    def about(self, subject: str) -> Finding:
+        return replace(self, message=f"{subject}: {self.message}") if subject else self
 
 
 def error(code: str, message: str, fix: str) -> Finding:

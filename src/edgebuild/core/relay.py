@@ -90,7 +90,7 @@ class Receiver:
             self._open_steps -= 1
             listener.step_ended(ok=values[0])
         elif event == "found":
-            listener.found(Finding(**values[0]))
+            events.report(Finding(**values[0]))
         elif event in ("progressed", "estimated", "said"):
             getattr(listener, event)(*values)
         else:

@@ -82,7 +82,10 @@ class Fleet:
             if stopped.is_set():
                 return host, _skipped(host)
             try:
-                with installer_on(host, self.python, self.ssh_config) as installer:
+                with (
+                    events.about(host if len(self.hosts) > 1 else ""),
+                    installer_on(host, self.python, self.ssh_config) as installer,
+                ):
                     return host, work(installer)
             except EdgebuildError as failure:
                 if stop_on_failure:
