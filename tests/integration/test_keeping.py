@@ -31,6 +31,7 @@ from edgebuild.plan.facts.ready import DeviceStack
 from edgebuild.targets.binary.wheel import read_wheel
 from edgebuild.wheels.builds import COMPANIONS, companions_note, identity_of
 from edgebuild.wheels.companions import info_of
+from edgebuild.wheels.resolver import ProjectVersion
 from tests.support import parts
 from tests.support.builds import is_running
 from tests.support.cli import edgebuild
@@ -674,9 +675,9 @@ def test_the_application_of_a_release_of_the_first_installer_is_kept(venv):
 def test_the_new_wheels_are_held_to_what_the_kept_application_requires(venv):
     app = wheel("app", requires=["lib<2", "absent; extra == 'more'"])
     deploy(shipment(given=[app], needed=[wheel("lib")]), venv)
-    current, newer = INSTALLER.status(str(venv)).current, [read_wheel(wheel("lib", "2"))]
-    assert Kept.of(current, [], DeviceStack()).limits_on(newer) == ["lib<2"]
-    assert Kept.of(current, [read_wheel(app)], DeviceStack()) == Kept()
+    status, newer = INSTALLER.status(str(venv)), [ProjectVersion("lib", "2", list, file=Mock())]
+    assert Kept.of(status, [], DeviceStack()).limits_on(newer) == ["lib<2"]
+    assert Kept.of(status, [read_wheel(app)], DeviceStack()).limits_on(newer) == []
 
 
 def test_a_bundle_with_another_build_of_what_the_application_was_compiled_against_is_refused(venv):

@@ -2,18 +2,20 @@
 
 import contextlib
 import functools
+import time
 from pathlib import Path
 
 import pytest
 
 from edgebuild import api
 from edgebuild.core import process
-from edgebuild.core.errors import InstallError
+from edgebuild.core.errors import InstallError, RefusalError
 from edgebuild.deploy import hosts
 from edgebuild.deploy.client import Installer
 from edgebuild.deploy.installer.install import Choices
 from edgebuild.deploy.installer.status import NOT_CHANGED
 from tests.support import parts
+from tests.support.cli import edgebuild
 from tests.support.models import failure_of
 from tests.support.parts import call
 from tests.support.shipments import in_use, install_as_46f725f, tiny_bundle, tiny_shipment
@@ -68,7 +70,9 @@ def test_a_deployment_that_failed_everywhere_leaves_nothing_to_roll_back(on_vers
     assert [host.previous for host in api.status(ALL, venv="genai")] == [None] * 3
     with api.listening(api.Recorder()) as heard:
         assert rollback() == "2 2 2"
-    assert [finding.code for finding in heard.findings] == ["not-rolled-back"] * 3
+    assert [(each.code, each.message[:2]) for each in heard.findings] == [
+        ("not-rolled-back", f"{host}:") for host in ALL
+    ]
 
     assert [rollback(to="demo==1") for _ in range(2)] == ["1 1 1"] * 2
     assert (rollback(), rollback(undo=True)) == ("1 1 1", "2 2 2")
@@ -82,6 +86,16 @@ def test_only_the_devices_that_changed_go_back_and_that_can_be_undone(on_version
     assert [rollback(cache=elsewhere) for _ in range(2)] == ["2 2 2"] * 2
     assert [rollback(undo=True) for _ in range(2)] == ["3 2 2"] * 2
     assert rollback() == "2 2 2"
+
+
+@pytest.mark.parametrize("mistake", ["--hots a", "--host a --parallel many", "--host @lost.txt"])
+def test_a_deployment_that_stopped_at_its_flags_does_not_get_the_one_before_undone(on_version_2, mistake, monkeypatch):
+    edgebuild("deploy", *mistake.split(), expect=2)
+    with pytest.raises(RefusalError, match="before it tried any device"):
+        rollback()
+    assert [in_use(Path(host, "genai")) for host in ALL] == ["2"] * 3
+    monkeypatch.setattr(time, "time", functools.partial(float, time.time() + 60))
+    assert rollback("a") == "1"
 
 
 def test_running_a_deployment_again_is_the_same_deployment(on_version_2):

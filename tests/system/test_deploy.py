@@ -18,6 +18,7 @@ from tests.support.builds import wait_until
 from tests.support.cli import EDGEBUILD, edgebuild
 from tests.support.kills import KILLS
 from tests.support.models import edit_config, tiny_model
+from tests.support.parts import call
 from tests.support.shipments import in_use, tiny_bundle
 from tests.support.sshd import serving_ssh
 from tests.support.wheels import pure_wheel
@@ -168,7 +169,7 @@ def test_one_device_failing_leaves_the_others_done_and_itself_as_it_was(device, 
         assert (run.codes.count("host-unreachable"), in_use(other.home / "genai")) == (1, "1")
 
 
-def test_a_kept_applications_library_follows_the_index(device, tmp_path):
+def test_a_library_follows_the_index_and_otherwise_stays_as_the_device_has_it(device, tmp_path):
     def publish(*flags):
         edgebuild("publish", "--python", parts.python(), "--output", "site", *flags)
 
@@ -181,6 +182,19 @@ def test_a_kept_applications_library_follows_the_index(device, tmp_path):
     run = edgebuild("deploy", *flags)
     assert release_of(run)["changes"] == ["own-lib 2 becomes 1"]
     assert "keeps app 1, though the index's current one is 2" in run.stderr
+
+    # PyPI has a newer six, and may get a stranger's own-lib.
+    call(
+        device.home / "genai/bin/python",
+        "-m",
+        "pip",
+        "install",
+        "-q",
+        "--no-index",
+        pure_wheel(tmp_path, "six", "1", {}),
+    )
+    newer = pure_wheel(tmp_path, "app", "3", {"app.py": ""}, ["own-lib", "six"])
+    assert release_of(edgebuild("deploy", *device.flags, "--wheel", newer))["changes"] == ["app 1 becomes 3"]
 
 
 def test_a_wheel_that_fails_the_audit_is_not_sent(device, tmp_path):

@@ -40,6 +40,10 @@ def test_a_misspelling_gets_a_suggestion(printed, typed, meant):
     assert f"Did you mean {meant}?" in printed(*typed.split())
 
 
+def test_a_flag_that_is_given_twice_is_named_as_the_cause(printed):
+    assert "given twice" in printed("plan", "--model", "a", "--model", "b")
+
+
 @pytest.mark.parametrize(
     ("typed", "offered"),
     [

@@ -9,7 +9,7 @@ from edgebuild.commands.shared.devices import hosts_summary
 from edgebuild.commands.shared.options import HOST_HELP, SshOptions
 from edgebuild.core.cache import Cache
 from edgebuild.core.options import DEFAULT_VENV, flag, invalid_value, require_alone
-from edgebuild.deploy.attempts import begin_deployment
+from edgebuild.deploy.attempts import begin_deployment, note_asked_for
 from edgebuild.deploy.bundle import read_bundle
 from edgebuild.deploy.client import Installer
 from edgebuild.deploy.contents import pack
@@ -59,9 +59,10 @@ class DeployResult(TaskResult):
         return hosts_summary(self.hosts)
 
 
-@task(Group.SHIP, place=3)
+@task(Group.SHIP, place=3, when_named=note_asked_for)
 def deploy(options: DeployOptions, cache: Cache) -> DeployResult:
     """Install over SSH beside what a device runs, test it there, and switch over only if it passes."""
+    note_asked_for(cache)  # for `edgebuild.api`
     choices = _choices(options)
     fleet = Fleet.of(options.host, options.python, options.ssh_config)
     attempts = begin_deployment(fleet, options.venv, cache)
@@ -76,7 +77,7 @@ def deploy(options: DeployOptions, cache: Cache) -> DeployResult:
         with one_at_a_time:
             planned = plan_shipment(target, options, cache, kept.model_needs if kept else (), stack)
             plans.append(planned.plan)
-            return pack(planned, kept, cache)
+            return pack(planned, None if options.fresh else status, cache)
 
     def deploy_to(installer: Installer) -> Deployment:
         return installer.install(bundled or packed_for(installer), choices._replace(attempt=attempts[installer.place]))

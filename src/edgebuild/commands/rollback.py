@@ -13,7 +13,7 @@ from edgebuild.core.cache import Cache
 from edgebuild.core.errors import EdgebuildError, InputError
 from edgebuild.core.findings import Finding, listed, warning
 from edgebuild.core.options import DEFAULT_VENV, flag, require_alone
-from edgebuild.deploy.attempts import last_deployment, new_attempt
+from edgebuild.deploy.attempts import last_deployment, new_attempt, require_begun
 from edgebuild.deploy.client import Installer, release_link
 from edgebuild.deploy.hosts import DEFAULT_PYTHON, THIS_MACHINE, Fleet, HostReport
 from edgebuild.deploy.installer.history import Attempt
@@ -61,6 +61,8 @@ def rollback(options: RollbackOptions, cache: Cache) -> RollbackResult:
     """Undo edgebuild's last change to an environment or a device."""
     way = Way(str(options.to) if options.to else None, options.undo, options.force)
     if options.hosts:
+        if not (way.to or way.undo):
+            require_begun(cache)
         fleet = Fleet.of(options.hosts, options.python or DEFAULT_PYTHON, options.ssh_config)
         return RollbackResult(hosts=_roll_back_fleet(fleet, options.venv or DEFAULT_VENV, way, cache))
 

@@ -10,12 +10,33 @@ from pathlib import Path
 import msgspec
 
 from edgebuild.core.cache import Cache, fingerprint
+from edgebuild.core.errors import EdgebuildError, RefusalError
 from edgebuild.core.files import write_atomically
 from edgebuild.deploy.hosts import Fleet
 from edgebuild.deploy.installer.history import Attempt
 from edgebuild.deploy.protocol import Status
 
 _FOLDER = "deployments"
+_NOT_BEGUN = "not-begun"
+_FOLLOWS_WITHIN = 60  # seconds, in which a script gets from `deploy` to its `rollback`
+
+
+def note_asked_for(cache: Cache) -> None:
+    """Before its flags are read, since a mistake in those leaves its hosts unknown."""
+    with contextlib.suppress(OSError, EdgebuildError):  # the deployment says what is wrong with the cache
+        cache.entry(_FOLDER, _NOT_BEGUN).touch()
+
+
+def require_begun(cache: Cache) -> None:
+    """Otherwise `deploy || rollback` would answer a mistyped flag by undoing the deployment before."""
+    with contextlib.suppress(OSError):
+        age = time.time() - (cache.managed / _FOLDER / _NOT_BEGUN).stat().st_mtime
+        if abs(age) < _FOLLOWS_WITHIN:
+            raise RefusalError(
+                "deployment-not-begun",
+                "`deploy` has just stopped before it tried any device, so there is nothing of it to undo.",
+                f"Correct that command. To undo the deployment before it, wait {_FOLLOWS_WITHIN} s, or give --to.",
+            )
 
 
 def new_attempt(fleet: Fleet) -> Attempt:
@@ -31,6 +52,7 @@ def begin_deployment(fleet: Fleet, venv: str, cache: Cache) -> dict[str, Attempt
         earlier = _read(path)
         attempts[host] = dataclasses.replace(attempt, follows=earlier.time if earlier else 0)
         write_atomically(path, msgspec.json.encode(attempt))
+    cache.entry(_FOLDER, _NOT_BEGUN).unlink(missing_ok=True)
     return attempts
 
 

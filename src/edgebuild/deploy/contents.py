@@ -15,7 +15,7 @@ from edgebuild.deploy.installer.permissions import private_modes
 from edgebuild.deploy.kept import Kept
 from edgebuild.deploy.manifest import File, Manifest, Needs, PackedTrial, Shipment
 from edgebuild.deploy.opencv import JETPACKS_OPENCV, has_own_opencv, numpy_conflict
-from edgebuild.deploy.protocol import Contents
+from edgebuild.deploy.protocol import Status
 from edgebuild.models.compatibility import RuntimeVersions
 from edgebuild.models.graph_files import read_plain_graph
 from edgebuild.models.inference.trials import knows_the_answer, trial_for
@@ -30,6 +30,7 @@ from edgebuild.targets.audit.verdict import audit_together
 from edgebuild.targets.binary.wheel import Wheel, open_wheel
 from edgebuild.targets.distributions import CUDA_GENAI, GENAI_DISTRIBUTIONS
 from edgebuild.wheels.loader_path import loader_folders, loader_wheel
+from edgebuild.wheels.resolver import ProjectVersion
 from edgebuild.wheels.runtime_wheel import RUNTIME, runtime_wheel
 from edgebuild.wheels.wheelhouse import Wheelhouse
 from edgebuild_runtime import gpu
@@ -46,8 +47,11 @@ PICTURE = f"{SHARED}/red-disc.png"
 _BLOCK_BYTES = 4096
 
 
-def _wheels_to_ship(ready: ShippingPlan, kept: Kept, cache: Cache) -> list[Wheel]:
-    """The planned wheels and the user's other ones, audited, with all that they require and the device lacks."""
+def _wheels_to_ship(ready: ShippingPlan, kept: Kept, cache: Cache) -> tuple[list[Wheel], list[str]]:
+    """The planned wheels and the user's other ones, audited, with all that they require and the device lacks.
+
+    Also the names of the device's packages that they rely on.
+    """
     plan, wheelhouse = ready.plan, ready.wheelhouse(ready.plan.target, cache)
     wheels = ready.prebuilt_wheels(wheelhouse)
     planned = {wheel.name for wheel in wheels}
@@ -58,30 +62,34 @@ def _wheels_to_ship(ready: ShippingPlan, kept: Kept, cache: Cache) -> list[Wheel
     requirements = [*plan.pins, "pip", *kept.following(wheelhouse)]
     events.report(*kept.passed_over(wheelhouse))
     dependencies = _dependencies(wheels, requirements, kept, wheelhouse)
-    if plan.target.l4t and not has_own_opencv([*kept.packages, *(each.name for each in (*wheels, *dependencies))]):
+    names = [*kept.packages, *(wheel.name for wheel in wheels), *(each.name for each in dependencies)]
+    if plan.target.l4t and not has_own_opencv(names):
         opencv = JETPACKS_OPENCV.wheel(cache)
         try:
-            dependencies = [opencv, *_dependencies([*wheels, opencv], requirements, kept, wheelhouse)]
+            dependencies = _dependencies([*wheels, opencv], requirements, kept, wheelhouse)
+            wheels.append(opencv)
         except DownloadError:
             events.report(numpy_conflict())
-    wheels += dependencies
+    wheels += wheelhouse.downloaded(dependencies)
     folders = loader_folders(plan.target, plan.toolkit)
     if folders and ready.kept.packages.keys().isdisjoint(GENAI_DISTRIBUTIONS):  # a genai that is kept keeps its own
         wheels.append(loader_wheel(folders, cache))
-    return wheels
+    return wheels, [each.name for each in dependencies if not each.file]
 
 
-def _dependencies(wheels: list[Wheel], requirements: list[str], kept: Kept, wheelhouse: Wheelhouse) -> list[Wheel]:
-    dependencies = wheelhouse.dependencies(wheels, requirements, kept.packages)
+def _dependencies(
+    wheels: list[Wheel], requirements: list[str], kept: Kept, wheelhouse: Wheelhouse
+) -> list[ProjectVersion]:
+    dependencies = wheelhouse.choose(wheels, requirements, kept.packages, spare=kept.spare)
     if limits := kept.limits_on(dependencies):
-        return wheelhouse.dependencies(wheels, [*requirements, *limits], kept.packages)
+        return wheelhouse.choose(wheels, [*requirements, *limits], kept.packages, spare=kept.spare)
     return dependencies
 
 
-def pack(ready: ShippingPlan, keeping: Contents | None, cache: Cache) -> Shipment:
+def pack(ready: ShippingPlan, keeping: Status | None, cache: Cache) -> Shipment:
     """The wheels suit what the device is `keeping`, which is not sent again."""
     plan = ready.plan
-    wheels = _wheels_to_ship(ready, Kept.of(keeping, ready.given, ready.kept), cache)
+    wheels, relies_on = _wheels_to_ship(ready, Kept.of(keeping, ready.given, ready.kept), cache)
     has_cuda = CUDA_GENAI in {*ready.kept.packages, *(wheel.name for wheel in wheels)}
     providers: list[Provider] = ["cpu", "cuda"] if has_cuda else ["cpu"]
     paths = {f"wheels/{wheel.filename}": wheel.path for wheel in wheels}
@@ -125,7 +133,7 @@ def pack(ready: ShippingPlan, keeping: Contents | None, cache: Cache) -> Shipmen
         trials={provider: tuple(tests) for provider, tests in trials.items()},
     )
     has_private_wheel = bool(private_modes({wheel.filename: wheel.path for wheel in ready.given}))
-    return Shipment(manifest, lambda file: paths[file.path].open("rb"), has_private_wheel)
+    return Shipment(manifest, lambda file: paths[file.path].open("rb"), has_private_wheel, relies_on)
 
 
 def _needs_if_runnable(survey: Survey, ready: ShippingPlan, cache: Cache) -> tuple[Need, ...]:

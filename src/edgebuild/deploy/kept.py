@@ -5,21 +5,23 @@ from dataclasses import dataclass, field
 
 from edgebuild.core.findings import Finding, warning
 from edgebuild.deploy.installer.distributions import STACK, name_in
-from edgebuild.deploy.protocol import Contents
+from edgebuild.deploy.protocol import Status
 from edgebuild.plan.facts.ready import DeviceStack
 from edgebuild.targets.binary.wheel import Wheel
 from edgebuild.targets.distributions import family
-from edgebuild.wheels.wheelhouse import Wheelhouse
+from edgebuild.wheels.resolver import ProjectVersion
+from edgebuild.wheels.wheelhouse import Wheelhouse, spare_version
 
 
 @dataclass(frozen=True)
 class Kept:
     packages: dict[str, str] = field(default_factory=dict)  # the version of each
     requirements: tuple[str, ...] = ()  # theirs, and those of the packages that they need
+    spare: tuple[ProjectVersion, ...] = ()  # the others, which stay where a new wheel needs them and they suit
 
     @classmethod
-    def of(cls, current: Contents | None, given: Sequence[Wheel], stack: DeviceStack) -> "Kept":
-        if current is None:
+    def of(cls, status: Status | None, given: Sequence[Wheel], stack: DeviceStack) -> "Kept":
+        if not (status and (current := status.current)):
             return cls()
         replaced = {name for wheel in given for name in family(wheel.name)}
         names = [name for name in current.applications if name in current.packages and name not in replaced]
@@ -29,6 +31,7 @@ class Kept:
         return cls(
             packages={name: current.packages[name] for name in (*names, *stack.packages, *numpy)},
             requirements=(*(text for name in names for text in current.requirements[name]), *of_stack),
+            spare=tuple(spare_version(*library) for library in status.libraries if library[0] not in replaced),
         )
 
     def following(self, wheelhouse: Wheelhouse) -> list[str]:
@@ -44,7 +47,7 @@ class Kept:
                 message = f"The device keeps {name} {self.packages[name]}, though the index's current one is {current}."
                 yield warning("wheel-passed-over", message, "To take that, give its file with --wheel.")
 
-    def limits_on(self, wheels: Sequence[Wheel]) -> list[str]:
+    def limits_on(self, chosen: Sequence[ProjectVersion]) -> list[str]:
         """The requirements on packages that the new release brings itself. The others stay as they are."""
-        names = {wheel.name for wheel in wheels}
+        names = {each.name for each in chosen if each.file}
         return [text for text in self.requirements if name_in(text) in names]

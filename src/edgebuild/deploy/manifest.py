@@ -1,6 +1,6 @@
 """The manifest: all that a release holds, with hashes, and what it needs of a device."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import IO, Any
@@ -88,3 +88,4 @@ class Shipment:
     manifest: Manifest
     read: Callable[[File], AbstractContextManager[IO[bytes]]]
     has_private_wheel: bool = False
+    relies_on: Sequence[str] = ()  # the packages that it leaves out, since the device has them

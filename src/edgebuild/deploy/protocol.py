@@ -40,6 +40,7 @@ class Status(msgspec.Struct, frozen=True):
     files: tuple[tuple[int, frozenset[str]], ...] = ()  # each release's number, and a short hash of each of its files
     brought: frozenset[str] = frozenset()  # those that the last deployment added
     stack: DeviceStack = DeviceStack()
+    libraries: tuple[tuple[str, str, tuple[str, ...]], ...] = ()  # each other package, its version and requirements
     attempt: Attempt | None = None
     service: ServiceState = ServiceState()
 

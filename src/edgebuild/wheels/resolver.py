@@ -101,7 +101,7 @@ class ProjectVersion:
     name: str
     version: str
     requires: Callable[[], Sequence[str] | None] = field(compare=False)
-    file: IndexFile | None = None  # None for what is given or installed
+    file: IndexFile | None = None  # None for what is given, installed or spare
     extra: str = ""
 
     def meets(self, specifier: SpecifierSet) -> bool:
@@ -145,13 +145,17 @@ class UnsatisfiableError(DownloadError):
 
 @dataclass(frozen=True)
 class Problem:
-    """The `given` candidates are all taken. An `installed` one is kept where it suits."""
+    """The `given` candidates are all taken. An `installed` one is kept where it suits.
+
+    A `spare` one is at hand too, but it is for the finder to offer it.
+    """
 
     target: Compatibility
     requirements: Sequence[str]
     given: Mapping[str, ProjectVersion]
     installed: Mapping[str, ProjectVersion]
     without: Collection[str] = ()
+    spare: Mapping[str, ProjectVersion] = field(default_factory=dict)
 
     def has(self, name: str) -> bool:
         return name in self.given or name in self.installed
@@ -163,8 +167,8 @@ class Problem:
         return name in ORT_DISTRIBUTIONS or name in self.without
 
 
-def resolve(problem: Problem, find: Finder) -> list[IndexFile]:
-    """The wheels from `find` that complete what is given and installed."""
+def resolve(problem: Problem, find: Finder) -> list[ProjectVersion]:
+    """What completes the given and the installed."""
     provider = _Provider(problem, find)
     resolver = resolvelib.Resolver(provider, resolvelib.BaseReporter())
     try:
@@ -178,7 +182,7 @@ def resolve(problem: Problem, find: Finder) -> list[IndexFile]:
             "Narrow the requirements, or give more of the wheels as files.",
         ) from None
     chosen = [candidate for (_, extra), candidate in sorted(result.mapping.items()) if not extra]
-    return [candidate.file for candidate in chosen if candidate.file]
+    return [candidate for candidate in chosen if candidate.file or not problem.has(candidate.name)]
 
 
 def parse_requirement(text: str) -> Requirement:
@@ -230,7 +234,7 @@ class _Provider(resolvelib.AbstractProvider[Dependency, ProjectVersion, _Key]):
             if name in OPENCV_DISTRIBUTIONS:
                 # All four write the folder cv2 and share their version numbers, so the first one serves for any.
                 name = self._opencv = self._opencv or name
-            if requirement.url and not self._problem.has(name):
+            if requirement.url and not (self._problem.has(name) or name in self._problem.spare):
                 raise DownloadError(
                     "wheel-unavailable",
                     f"{name} is required from an address of its own, and edgebuild takes wheels only from indexes.",

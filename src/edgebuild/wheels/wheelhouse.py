@@ -10,6 +10,7 @@ import functools
 import importlib.metadata
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
 from packaging.requirements import InvalidRequirement, Requirement
@@ -203,25 +204,41 @@ class Wheelhouse:
 
         `installed` gives versions by name, and what those require is read from the environment's `search_path`.
         """
-        present = {**installed, **{wheel.name: wheel.version for wheel in wheels}}
-        for wheel, name, versions in self.compiled_against(wheels):
-            if name not in without and not (name in present and versions.contains(present[name], prereleases=True)):
-                raise _other_build(wheel, name, versions, present.get(name))
+        return self.downloaded(self.choose(wheels, requirements, installed, search_path, without=without))
+
+    def choose(
+        self,
+        wheels: Sequence[Wheel],
+        requirements: Iterable[str],
+        installed: Mapping[str, str],
+        search_path: Sequence[str] = (),
+        *,
+        without: Collection[str] = (),
+        spare: Sequence[ProjectVersion] = (),
+    ) -> list[ProjectVersion]:
+        """The versions of `dependencies`. A `spare` one comes after those of `also`, and before the public ones."""
         problem = Problem(
             self.target,
             list(requirements),
             given={wheel.name: _given(wheel) for wheel in wheels},
             installed={name: _installed(name, version, search_path) for name, version in installed.items()},
             without=without,
+            spare={each.name: each for each in spare},
         )
+        present = {name: each.version for name, each in {**problem.spare, **problem.installed, **problem.given}.items()}
+        for wheel, name, versions in self.compiled_against(wheels):
+            if name not in without and not (name in present and versions.contains(present[name], prereleases=True)):
+                raise _other_build(wheel, name, versions, present.get(name))
         # The cache goes first, so that a repeated command asks none of pip's sources even where it has to backtrack.
         try:
-            chosen = resolve(problem, functools.partial(self._cached_candidates, problem))
+            return resolve(problem, functools.partial(self._cached_candidates, problem))
         except UnsatisfiableError as failure:
             if not self._can_reach(self._also):
                 self.cache.require_network(f"{' and '.join(failure.unmet)}, and perhaps more")
-            chosen = resolve(problem, self._all_candidates)
-        return [self.download(file, self._index_of.get(file)) for file in chosen]
+            return resolve(problem, functools.partial(self._all_candidates, problem))
+
+    def downloaded(self, chosen: Iterable[ProjectVersion]) -> list[Wheel]:
+        return [self.download(each.file, self._index_of.get(each.file)) for each in chosen if each.file]
 
     def compiled_against(self, wheels: Sequence[Wheel]) -> Iterator[tuple[Wheel, str, SpecifierSet]]:
         """What wheels that were compiled for one machine ask of its own torch. No public build may take its place."""
@@ -242,14 +259,19 @@ class Wheelhouse:
         return None
 
     def _cached_candidates(self, problem: Problem, name: str, specifier: SpecifierSet) -> Iterable[ProjectVersion]:
-        present = problem.installed.get(name)
+        present, spare = problem.installed.get(name), problem.spare.get(name)
         if present and present.meets(specifier) and not self.cache.offline:
             return []  # sparing a download is no reason to replace what is installed
+        if own := self._from_also(name, specifier):
+            return map(self._candidate, own)
+        if spare and spare.meets(specifier) and not self.cache.offline:
+            return [spare]
         public = [] if name in self._withheld else self._cached(name, specifier)
-        return map(self._candidate, self._from_also(name, specifier) or public)
+        return chain(filter(None, [spare]), map(self._candidate, public))
 
-    def _all_candidates(self, name: str, specifier: SpecifierSet) -> Iterator[ProjectVersion]:
+    def _all_candidates(self, problem: Problem, name: str, specifier: SpecifierSet) -> Iterator[ProjectVersion]:
         yield from map(self._candidate, self._from_also(name, specifier))
+        yield from filter(None, [problem.spare.get(name)])
         if name in self._withheld:
             message = f"{name}{specifier} is needed, and has a recipe of yours that is not in `depends`."
             raise InputError(
@@ -341,6 +363,11 @@ class Wheelhouse:
 
 def _given(wheel: Wheel) -> ProjectVersion:
     return ProjectVersion(wheel.name, wheel.version, lambda: wheel.requires)
+
+
+def spare_version(name: str, version: str, requires: Iterable[str]) -> ProjectVersion:
+    valid = list(filter(_is_valid, requires))
+    return ProjectVersion(name, version, lambda: valid)
 
 
 def _installed(name: str, version: str, search_path: Sequence[str]) -> ProjectVersion:

@@ -73,6 +73,7 @@ class Task:
     group: Group
     place: int = _LAST
     locks_cache: bool = True
+    when_named: Callable[[Cache], None] | None = None  # the command line calls it before it reads the flags
 
     def run(self, steps: Steps, options: Options, cache: Cache) -> Any:
         """Call the task's own `steps`, or another function of its file, and tell the listener the result."""
@@ -108,11 +109,13 @@ class Task:
 TASKS: dict[str, Task] = {}  # of the files that have been imported, by their modules' names
 
 
-def task(group: Group, *, place: int = _LAST, locks_cache: bool = True) -> Callable[[_Steps], _Steps]:
+def task(
+    group: Group, *, place: int = _LAST, locks_cache: bool = True, when_named: Callable[[Cache], None] | None = None
+) -> Callable[[_Steps], _Steps]:
     """Marks the function that the command line calls. `--help` shows its docstring, at its `place` in the `group`."""
 
     def register(steps: _Steps) -> _Steps:
-        TASKS[steps.__module__] = Task(steps, group, place, locks_cache)
+        TASKS[steps.__module__] = Task(steps, group, place, locks_cache, when_named)
         return steps
 
     return register

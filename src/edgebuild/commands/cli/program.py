@@ -21,6 +21,7 @@ from edgebuild.commands.base.outline import COMMON_FLAGS, FlagOutline, Outline, 
 from edgebuild.commands.base.task import Task
 from edgebuild.commands.cli import usage
 from edgebuild.commands.cli.streams import run_guarded
+from edgebuild.core.cache import Cache
 from edgebuild.core.documents import did_you_mean
 from edgebuild.core.errors import INTERRUPTED, InputError
 
@@ -44,6 +45,9 @@ class InvokeTask(invoke.tasks.Task[Any]):
         outline = self.outline
         if not self._task and outline.name in sys.argv and not {"--help", "-h", "--complete"} & set(sys.argv):
             outline = describe(outline.name)  # it is about to be imported, and may be newer than its listing
+            is_first = outline.name == next(word for word in sys.argv if word in outlines())  # a later may be a value
+            if is_first and (when_named := load_task(outline.name).when_named):
+                when_named(Cache.default())
         return [_argument(flag) for flag in (*outline.flags, *COMMON_FLAGS)]
 
     def _execute(self, context: Context, given: dict[str, object]) -> int:
@@ -146,6 +150,10 @@ class Edgebuild(Program):
             return did_you_mean(word, self._tasks.task_names)
         if word.startswith("-"):
             return did_you_mean(word, task.flag_names())
+        given = [each.partition("=")[0] for each in self.argv]
+        for flag in task.flag_names():
+            if given.count(flag) > 1 and task.flags[flag].kind is str:
+                return f"{flag} takes one value, and is given twice."
         return "Every value needs its flag before it, as in --model NAME."
 
 

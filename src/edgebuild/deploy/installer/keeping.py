@@ -38,6 +38,7 @@ def with_kept(new: Manifest, environment: Path, before: Manifest) -> Manifest:
             packages[name] = before["packages"][name]
             files.append(wheel)
     merged = {**new, "packages": packages, "files": files, "system_packages": sees_system_packages(environment)}
+    merged.pop("relies_on", None)
     if "applications" in new:
         merged["applications"] = sorted({*new["applications"], *applications})
     if before["model"] and not model_files(new):
@@ -138,7 +139,8 @@ def _needed(applications: list[str], environment: Path, new: Manifest) -> set[st
     roots = _not_replaced([*applications, distributions.RUNTIME, *distributions.ORT_AND_GENAI], new)
     if any(name in roots and name in installed for name in distributions.ORT_AND_GENAI):
         roots.append(distributions.LOADER_PATH)  # it leads them to their CUDA
-    return set(_not_replaced(distributions.with_requirements(roots, installed), new))
+    needed = distributions.with_requirements(roots, installed) | (installed.keys() & new.get("relies_on", ()))
+    return set(_not_replaced(needed, new))
 
 
 def _not_replaced(names: Iterable[str], new: Manifest) -> list[str]:

@@ -32,6 +32,8 @@ def status(venv: str, attempt: Attempt | None = None) -> dict[str, Any]:
     previous = next((other for other in others if other["release"] == history.before), None)
     why_no_previous = _why_no_rollback(history, current, has_earlier=previous is not None)
     files = {release.number: _file_marks(release) for release in (*releases.others, *filter(None, [current]))}
+    site = releases.link / f"lib/python{own_python()}/site-packages"  # another Python's packages cannot be kept
+    keepable = [each for each in distributions.installed_in(releases.link).values() if each.info.parent == site]
     return {
         "venv": str(releases.link),
         "current": contents_in_use(releases),
@@ -40,18 +42,15 @@ def status(venv: str, attempt: Attempt | None = None) -> dict[str, Any]:
         "files": list(files.items()),
         "brought": sorted(set(files.get(history.after or 0, ())) - set(files.get(history.before or 0, ()))),
         "releases": others,
-        "stack": _stack(releases.link),
+        "stack": _stack(keepable, site),
+        "libraries": [each[:3] for each in keepable if each.name not in distributions.STACK],
         "attempt": history.attempt,
         "service": Service(releases.link).state(),
     }
 
 
-def _stack(environment: Path) -> dict[str, Any]:
-    """Those of genai and ONNX Runtime that a release for this Python can keep."""
-    site = environment / f"lib/python{own_python()}/site-packages"
-    installed = distributions.installed_in(environment)
-    found = [each for name, each in installed.items() if name in distributions.ORT_AND_GENAI]
-    found = [each for each in found if each.info.parent == site]
+def _stack(installed: list[distributions.Distribution], site: Path) -> dict[str, Any]:
+    found = [each for each in installed if each.name in distributions.ORT_AND_GENAI]
     libraries = sorted(site.glob("onnxruntime*/**/lib*.so*"))
     return {
         "packages": {each.name: each.version for each in found},
