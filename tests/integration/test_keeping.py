@@ -332,6 +332,7 @@ def test_what_pip_installed_on_the_device_is_kept_until_pip_removes_it(venv):
     pip("install", wheel("added", requires=["lib"]), wheel("lib"))
     assert not deploy(shipment(), venv).changed
     pip("install", wheel("app", "2"))
+    assert INSTALLER.status(str(venv)).current.by_pip == ("added", "app", "lib")
     second = deploy(shipment("2"), venv)
     assert (second.applications, versions(venv, "added", "lib", "app")) == (("added", "app"), ["1", "1", "2"])
     assert not deploy(shipment("2"), venv).changed

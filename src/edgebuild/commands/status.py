@@ -8,7 +8,7 @@ from pathlib import Path
 import msgspec
 
 from edgebuild.commands.base.task import Group, Summary, TaskResult, task
-from edgebuild.commands.shared.devices import failure_row, main_contents
+from edgebuild.commands.shared.devices import failure_row, main_contents, with_versions
 from edgebuild.commands.shared.options import HOST_HELP, SshOptions
 from edgebuild.core.cache import Cache
 from edgebuild.core.errors import EdgebuildError, SmokeError
@@ -115,6 +115,8 @@ def _rows(report: HostStatus) -> list[tuple[str, ...]]:
     ]
     if current.edits:
         rows.append(("", "edited", listed(current.edits)))
+    if current.by_pip:
+        rows.append(("", "by pip", listed(with_versions(current.by_pip, current.packages))))
     if previous is None:
         by_name = "; `rollback --to NUMBER` goes to any release below" if report.releases else ""
         rows.append(("", "rollback", f"would change nothing, since {report.why_no_previous}{by_name}"))

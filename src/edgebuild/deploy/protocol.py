@@ -29,6 +29,7 @@ class Contents(msgspec.Struct, frozen=True):
     model: str
     model_needs: tuple[Need, ...]
     edits: tuple[str, ...] = ()  # the files that were changed, removed or added, other than by pip
+    by_pip: tuple[str, ...] = ()  # the packages that were installed into it after its deployment
 
 
 class Status(msgspec.Struct, frozen=True):

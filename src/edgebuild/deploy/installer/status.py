@@ -177,4 +177,5 @@ def _contents(environment: Venv, number: int | None) -> dict[str, Any]:
         "model": model_of(environment),
         "model_needs": manifest.get("model_needs", []) if manifest else [],
         "edits": Edits(environment).names if manifest else [],
+        "by_pip": sorted(keeping.installed_by_others(installed, environment.receipt())) if manifest else [],
     }
