@@ -144,6 +144,22 @@ def test_an_answer_is_valid_where_the_library_alone_would_stray(write):
         '{"d": 1}',
     ]
     assert write("a 是", None, choices=["a no", "a 是"])[0] == "a 是"
+    with pytest.raises(InvalidRequestError, match="minProperties 2"):
+        write('{"a": 1, "a": 2}', None, schema={"type": "object", "minProperties": 2})
+
+
+@pytest.mark.parametrize(
+    ("bounds", "outside", "inside"),
+    [
+        ({"exclusiveMinimum": 0, "maximum": 0.5}, "0", "0.000001"),
+        ({"exclusiveMinimum": 36, "exclusiveMaximum": 36.9}, "36", "36.1"),
+        ({"minimum": -1.5, "exclusiveMaximum": -1}, "-1", "-1.1"),
+    ],
+)
+def test_a_number_never_equals_an_exclusive_bound(write, bounds, outside, inside):
+    schema = {"type": "array", "items": {"allOf": [{"type": "number", **bounds}]}, "maxItems": 1}
+    jsonschema.validate(json.loads(write(f"[{outside}]", None, schema=schema)[0]), schema)
+    assert write(f"[{inside}]", None, schema=schema)[0] == f"[{inside}]"
 
 
 @pytest.mark.parametrize("identifier", ["call_0", ""])

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import re
-from typing import Any
+from typing import Any, Iterator
 
 from edgebuild_runtime.errors import require
 
@@ -25,6 +25,7 @@ _NAMED_PART = re.compile(r'"\$ref": "(?!#[/"])')  # a reference that is no path 
 _MOST_IN_ANY_ORDER = 64  # the bits of a rule's parameter
 _LARGEST_GRAMMAR = 16 * 2**20  # a part with a reference may repeat the whole schema
 _LARGEST_EXACT = 2**53  # llguidance reads numbers as floats
+_HAIR = 1e-15  # a few steps of a float
 _LEAP_YEAR = "([0-9]{2}(0[48]|[2468][048]|[13579][26])|([02468][048]|[13579][26])00)"
 # Its own format allows 29 February in every year.
 _REAL_DATE = f"^([0-9]{{4}}-(0[13-9]|1|02-[01]|02-2[0-8])|{_LEAP_YEAR}-02-29)"
@@ -32,7 +33,11 @@ _REAL_DATE = f"^([0-9]{{4}}-(0[13-9]|1|02-[01]|02-2[0-8])|{_LEAP_YEAR}-02-29)"
 
 def rules_of(name: str, schema: dict[str, Any]) -> dict[str, str]:
     """The rule `name`, and those that it needs."""
-    _require_spelling(schema)
+    schema = json.loads(json.dumps(schema))
+    for part in _parts(schema):
+        _require_spelling(part)
+        _require_countable(part)
+        _move_whole_bounds(part)
     # Closing the parts of these would change what they mean together.
     if not any(f'"{keyword}"' in json.dumps(schema) for keyword in ("allOf", "oneOf")):
         schema = _narrowed(schema)
@@ -41,16 +46,41 @@ def rules_of(name: str, schema: dict[str, Any]) -> dict[str, str]:
     return {name: _json(schema)}
 
 
-def _require_spelling(schema: Any) -> None:
-    """JSON Schema passes over a keyword that it does not know, so `max_length` would limit nothing."""
+def _parts(schema: Any) -> Iterator[dict[str, Any]]:
+    """It and each schema inside it."""
     for part in schema if isinstance(schema, list) else [schema]:
-        for key, value in part.items() if isinstance(part, dict) else ():
-            meant = _BY_LETTERS.get(re.sub("[-_]", "", str(key)).lower(), key)
-            require(meant == key, f"A schema has no keyword {key}. Did you mean {meant}?")
-            if key in ("properties", "patternProperties", *_DEFINITIONS) and isinstance(value, dict):
-                _require_spelling(list(value.values()))
-            elif key in ("items", "prefixItems", "additionalProperties", "anyOf", "oneOf", "allOf"):
-                _require_spelling(value)
+        if isinstance(part, dict):
+            yield part
+            for key, value in part.items():
+                if key in ("properties", "patternProperties", *_DEFINITIONS) and isinstance(value, dict):
+                    yield from _parts(list(value.values()))
+                elif key in ("items", "prefixItems", "additionalProperties", "anyOf", "oneOf", "allOf"):
+                    yield from _parts(value)
+
+
+def _require_spelling(part: dict[str, Any]) -> None:
+    """JSON Schema passes over a keyword that it does not know, so `max_length` would limit nothing."""
+    for key in part:
+        meant = _BY_LETTERS.get(re.sub("[-_]", "", key).lower(), key)
+        require(meant == key, f"A schema has no keyword {key}. Did you mean {meant}?")
+
+
+def _require_countable(part: dict[str, Any]) -> None:
+    """No grammar keeps a model from repeating a key of its own choice."""
+    least, required = part.get("minProperties"), part.get("required")
+    named = len(required) if isinstance(required, list) else 0
+    require(
+        not isinstance(least, (int, float)) or least <= named + 1,
+        f"An answer cannot be held to minProperties {least}. Name the keys in required, or use an array with minItems.",
+    )
+
+
+def _move_whole_bounds(part: dict[str, Any]) -> None:
+    """llguidance lets 0 pass for "above 0 and up to 0.5". A bound that is a hair further in holds."""
+    for key, sign in (("exclusiveMinimum", 1), ("exclusiveMaximum", -1)):
+        bound: Any = part.get(key)
+        if type(bound) in (int, float) and part.get("type") != "integer" and bound % 1 == 0 and bound * sign >= 0:
+            part[key] = bound + sign * max(abs(bound), 1) * _HAIR
 
 
 def literal(text: str) -> str:
