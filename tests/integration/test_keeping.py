@@ -872,4 +872,4 @@ def test_status_shows_what_runs_and_what_a_rollback_would_restore(venv):
     )
     assert [
         line.split("  ")[-1].strip() for line in edgebuild("status", "--venv", venv, json=False).stdout.splitlines()
-    ] == [*("added 1, app 2", "phi", "absent", "release 1: app 1, phi")]
+    ] == [*("added 1, app 2", "phi", "absent", "added 1", "release 1: app 1, phi")]

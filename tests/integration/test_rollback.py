@@ -105,6 +105,20 @@ def test_running_a_deployment_again_is_the_same_deployment(on_version_2):
     assert rollback() == "2 2 2"
 
 
+def test_a_repeat_that_fails_takes_back_only_what_had_not_succeeded_everywhere(on_version_2, offline):
+    deploy("3")
+    offline.add("c")
+    for _night in range(2):
+        deploy("3")
+        assert rollback() == "3 3 3!"
+    offline.clear()
+    deploy("3", failing_on="c")
+    assert ([host.previous for host in api.status(ALL, venv="genai")], rollback()) == ([None] * 3, "3 3 3")
+    deploy("4", failing_on="c")
+    deploy("4", failing_on="c")
+    assert rollback() == "3 3 3"
+
+
 def test_a_canary_is_left_with_a_warning_whose_command_takes_it_back(on_version_2):
     def warnings():
         with api.listening(api.Recorder()) as heard:

@@ -165,3 +165,8 @@ def test_the_old_application_keeps_serving_whatever_is_wrong_with_the_new_one(tm
 
         systemctl.stop(calls.parent)
         assert edgebuild("status", *device.flags, expect=7).codes == ["service-unhealthy"]
+        (calls.parent / "denied").touch()
+        assert "service-not-restarted" in edgebuild("deploy", *device.flags).codes
+        (calls.parent / "denied").unlink()
+        assert edgebuild("deploy", *device.flags).json["hosts"][0]["release"]["service"]["healthy"]
+        systemctl.stop(calls.parent)

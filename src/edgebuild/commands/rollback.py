@@ -104,7 +104,7 @@ def _still_withdrawn(statuses: dict[str, Status], last: Attempt, fleet: Fleet, v
     withdrawn = {
         host: status.brought
         for host, status in statuses.items()
-        if status.brought and status.attempt and status.attempt.id == last.id
+        if status.brought and status.attempt and not status.was_passed_over(last)
     }
     for host, status in statuses.items():
         current, files = status.current.release if status.current else None, dict(status.files)

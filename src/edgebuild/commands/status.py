@@ -78,7 +78,7 @@ def _report(host: str, outcome: Status | EdgebuildError, last: Attempt | None) -
     if isinstance(outcome, EdgebuildError):
         return HostStatus(host, outcome.exit_code, findings=outcome.findings)
     service, findings = outcome.service, []
-    was_passed_over = last and outcome.attempt and last.id != outcome.attempt.id
+    was_passed_over = outcome.was_passed_over(last)
     report = HostStatus(
         host,
         venv=outcome.venv,

@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import time
 import uuid
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 import msgspec
@@ -44,22 +44,29 @@ def new_attempt(fleet: Fleet) -> Attempt:
 
 
 def begin_deployment(fleet: Fleet, venv: str, cache: Cache) -> dict[str, Attempt]:
-    """The attempt to tell each host of."""
+    """The attempt to tell each host of. It counts as failed until `note_success`."""
     attempt, attempts = new_attempt(fleet), {}
     cache.folder(_FOLDER)
     for host in fleet.hosts:
         path = _note_of(host, fleet, venv, cache)
-        earlier = _read(path)
-        attempts[host] = dataclasses.replace(attempt, follows=earlier.time if earlier else 0)
-        write_atomically(path, msgspec.json.encode(attempt))
+        earlier = _read(path) or Attempt("", 0)
+        attempts[host] = dataclasses.replace(attempt, follows=earlier.time)
+        failed = dataclasses.replace(attempt, failing_since=earlier.failing_since or attempt.time)
+        write_atomically(path, msgspec.json.encode(failed))
     cache.entry(_FOLDER, _NOT_BEGUN).unlink(missing_ok=True)
     return attempts
+
+
+def note_success(attempts: Mapping[str, Attempt], fleet: Fleet, venv: str, cache: Cache) -> None:
+    for host, attempt in attempts.items():
+        write_atomically(_note_of(host, fleet, venv, cache), msgspec.json.encode(attempt))
 
 
 def last_deployment(fleet: Fleet, venv: str, statuses: Iterable[object], cache: Cache) -> Attempt | None:
     """Of `statuses`, those of devices that could not be asked are passed over."""
     known = [_read(_note_of(host, fleet, venv, cache)) for host in fleet.hosts]
     known += [status.attempt for status in statuses if isinstance(status, Status)]
+    # Of equal ones the first is taken, and only this machine's note tells whether it failed.
     return max(filter(None, known), key=lambda attempt: attempt.time, default=None)
 
 

@@ -43,7 +43,11 @@ class Status(msgspec.Struct, frozen=True):
     stack: DeviceStack = DeviceStack()
     libraries: tuple[tuple[str, str, tuple[str, ...]], ...] = ()  # each other package, its version and requirements
     attempt: Attempt | None = None
+    changed_at: float = 0
     service: ServiceState = ServiceState()
+
+    def was_passed_over(self, last: Attempt | None) -> bool:
+        return bool(last and self.attempt and not last.covers(self.attempt, self.changed_at))
 
 
 class Deployment(msgspec.Struct, frozen=True):

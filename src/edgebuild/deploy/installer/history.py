@@ -26,6 +26,11 @@ class Attempt:
     time: float  # on the operator's clock
     hosts: str = ""  # a hash of their names
     follows: float = 0  # the time of the one before it on the operator's machine
+    failing_since: float = 0  # unless it succeeded everywhere: the time of the first in this run of failures
+
+    def covers(self, attempt: Attempt, changed_at: float) -> bool:
+        """Whether undoing this undoes a device's last change. A failed repeat does not undo what had succeeded."""
+        return self.time < attempt.time if self.id != attempt.id else self.failing_since <= changed_at
 
 
 class History:
@@ -37,14 +42,17 @@ class History:
         self.attempt = Attempt(**stored["attempt"]) if stored.get("attempt") else None
         self.before: int | None = stored.get("before")
         self.after: int | None = stored.get("after")
+        self.changed_at: float = stored.get("changed_at", self._now)  # the time of the attempt that made the change
         self._checks: dict[str, list[str]] = stored.get("checks", {})  # the last --check that each release passed
         self._repeated = stored.get("repeated")  # the change that the attempt takes over, if it proves to be a rerun
 
+    @property
+    def _now(self) -> float:
+        return self.attempt.time if self.attempt else 0
+
     def is_latest(self, latest: Attempt | None) -> bool:
-        """Whether no other deployment came after this device's. `latest` is the last that the fleet knows of."""
-        if not (latest and self.attempt):
-            return True
-        return latest.id == self.attempt.id or latest.time < self.attempt.time
+        """Whether this device's last change is part of `latest`, the last deployment that the fleet knows of."""
+        return not (latest and self.attempt) or latest.covers(self.attempt, self.changed_at)
 
     def local_attempt(self, content: object, when: float | None = None) -> Attempt:
         """For one that no operator's machine made. Devices that were given the same `content` go back together."""
@@ -58,7 +66,7 @@ class History:
         if not last or last.id != attempt.id:
             self._repeated = None
             if last and last.hosts == attempt.hosts and attempt.follows <= last.time:
-                self._repeated = [self.before, self.after]
+                self._repeated = [self.before, self.after, self.changed_at]
             self.before = self.after = current
         self.attempt = attempt
 
@@ -67,8 +75,9 @@ class History:
         if self._repeated:
             self.change(*self._repeated)
 
-    def change(self, before: int | None, after: int | None) -> None:
+    def change(self, before: int | None, after: int | None, when: float | None = None) -> None:
         self.before, self.after, self._repeated = before, after, None
+        self.changed_at = when or self._now
 
     def check_of(self, release: Release | None) -> list[str]:
         return self._checks.get(str(release.number), []) if release else []
@@ -84,8 +93,15 @@ class History:
         return [f"the check becomes: {shlex.join(own)}"] if own and own != in_force else []
 
     def save(self) -> None:
-        change = {"before": self.before, "after": self.after, "repeated": self._repeated, "checks": self._checks}
-        stored = {"format": _HISTORY_FORMAT, "attempt": self.attempt and vars(self.attempt), **change}
+        stored = {
+            "format": _HISTORY_FORMAT,
+            "attempt": self.attempt and vars(self.attempt),
+            "before": self.before,
+            "after": self.after,
+            "changed_at": self.changed_at,
+            "repeated": self._repeated,
+            "checks": self._checks,
+        }
         with drafting(self._path) as draft:
             draft.touch(0o600)  # a check may hold a secret
             give(draft, Access.of(self._path.parent.stat())._replace(mode=0o600))  # also after a rollback by root

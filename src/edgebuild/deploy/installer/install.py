@@ -322,14 +322,16 @@ class Installation:
         service = self.service
         before = service.state()
         # One that starts at boot would run the new release then, untested.
-        is_behind = before["healthy"] and before["environment"] != str(self.releases.link.resolve())
-        follows = (changed or is_behind) and before["enabled"] and service.is_controllable
-        if not (self.choices.service or follows):
-            if is_behind:
-                fix = f"On the device: {RESTART}"
+        if not (self.choices.service or (before["enabled"] and service.is_controllable)):
+            fix = f"On the device: {RESTART}"
+            if before["healthy"] and before["environment"] != str(self.releases.link.resolve()):
                 events.report(warning("service-not-restarted", "The service still runs the release before.", fix))
+            elif before["enabled"] and not before["healthy"]:
+                message = f"The service is {before['state']}, and this login may not restart it."
+                events.report(warning("service-not-restarted", message, fix))
             return
         if service.is_up_to_date:
+            events.say(f"The service runs this release already. For it to read edited files, run: {RESTART}")
             return
         # From the switch on, a lost connection must not keep the device from going back.
         with contextlib.suppress(BrokenPipeError):

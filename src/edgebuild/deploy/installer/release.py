@@ -32,6 +32,7 @@ _FIRST_SEAL = ".seal.json"  # where 0.1.0 noted each file's size and date
 _LEFT = ".left.json"  # the user's changes to the installer's files, as they were when the link left the release
 _REJECTED = ".rejected"
 _COMPILED = re.compile(r"(^|/)__pycache__/([^/]*\.(pyc|nb[ic])(\.\w+)*)?$")  # by Python or Numba
+_NOTE_OF_PIP = re.compile(r"\.dist-info/(INSTALLER|RECORD|REQUESTED)$")
 _NUMBER = rb"/\d+(?![\w.-])"
 _PATH_FILES = ("*.pth", "*.egg-link", "__editable__*.py")
 _OWN_NOTES = (RECEIPT, f"{RECEIPT}.new", _FIRST_SEAL, _LEFT, _REJECTED)
@@ -250,7 +251,8 @@ class Release(Venv):
         receipt = self.receipt()
         if self.number and not (receipt.entries or self.manifest):
             return []
-        edited = set(self.edits(receipt)).intersection(names_in(self.path))
+        edited = {name for name in self.edits(receipt) if not _NOTE_OF_PIP.search(name)}
+        edited.intersection_update(names_in(self.path))
         if successor and self.number:
             edited = {name for name in edited if not is_same(self.path / name, successor.path / name)}
         return sorted(edited)

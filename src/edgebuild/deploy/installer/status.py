@@ -45,6 +45,7 @@ def status(venv: str, attempt: Attempt | None = None) -> dict[str, Any]:
         "stack": _stack(keepable, site),
         "libraries": [each[:3] for each in keepable if each.name not in distributions.STACK],
         "attempt": history.attempt,
+        "changed_at": history.changed_at,
         "service": Service(releases.link).state(),
     }
 
