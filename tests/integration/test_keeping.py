@@ -773,7 +773,7 @@ def test_each_kind_of_edit_to_what_pip_installed_is_kept(earlier_deployments, fr
         os.utime(path, (0, 0))
 
     for version in "23":
-        assert not any("another build" in line for line in deploy(shipment(version), venv).changes)
+        assert not any("another wheel" in line for line in deploy(shipment(version), venv).changes)
         assert all(path.read_text().endswith("# mine\n") for path in edited)
         assert [(package / name).resolve() for name in ("linked.py", "conf")] == [
             tmp_path / "secret.py",

@@ -59,9 +59,10 @@ def _unused_defines(request: Request, selection: Selection) -> Iterator[Finding]
 
 def _unused_flags(request: Request, selection: Selection, plan: Plan) -> Iterator[Finding]:
     for flag, why in _reasons_for_no_effect(request, selection, plan).items():
-        if request.has_flag(flag):
-            on = " on genai and ONNX Runtime" if flag == "--index" and not request.may_compile else ""
-            yield warning("flag-unused", f"{flag} has no effect{on}: {why}.")
+        if flag == "--index" and request.has_flag(flag) and not request.may_compile:
+            yield note("flag-unused", f"--index is used only for dependencies, not for genai or ONNX Runtime: {why}.")
+        elif request.has_flag(flag):
+            yield warning("flag-unused", f"{flag} has no effect: {why}.")
 
 
 def _reasons_for_no_effect(request: Request, selection: Selection, plan: Plan) -> dict[str, str]:

@@ -134,7 +134,8 @@ class Mask:
     def _compute(self) -> bytes:
         mask: bytes = self._matcher.compute_bitmask()
         if self._matcher.is_error():
-            complaint = self._matcher.get_error().partition("\n  ")[0][:_LONGEST_COMPLAINT]
+            complaint = self._matcher.get_error().partition("\n  ")[0]
+            complaint = complaint.rpartition("failed to compile JSON schema: ")[2][:_LONGEST_COMPLAINT]
             if "coerce_one_of" in complaint:  # an option that a request cannot set
                 complaint = "a value can fit several choices of its oneOf. Write anyOf."
             raise InvalidRequestError(f"An answer cannot be held to this schema: {complaint}")

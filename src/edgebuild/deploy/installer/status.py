@@ -141,7 +141,7 @@ def _package_changes(old: Venv | None, new: Venv, sent: Manifest | None) -> Iter
             alike = [each for each in manifests if each["packages"].get(name) == after[name].version]
             wheels = {wheel["sha256"] for wheel in (wheel_of(name, each) for each in alike) if wheel}
             if len(wheels) > 1 or identity_of(before[name].info) != identity_of(after[name].info):
-                yield f"{name} {before[name].version} is replaced by another build"
+                yield f"{name} {before[name].version} is replaced by another wheel of that version"
 
 
 def _model_changes(old: Venv | None, new: Venv, sent: Manifest | None) -> Iterator[str]:

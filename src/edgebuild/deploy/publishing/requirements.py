@@ -123,7 +123,7 @@ def update_current(
             raise RefusalError("index-incomplete", message, _PUBLISH_AGAIN) from None
         _warn_incomplete(str(failure), _PUBLISH_AGAIN)
         if stays:
-            events.say("requirements.txt still installs the earlier wheels.")
+            events.say("requirements.txt still installs the earlier wheels, but the pages offer the new ones too.")
             return
     index.catalogue.current[index.python] = current
     for entry in chosen:  # or installers would take a public copy in place of the user's own build
