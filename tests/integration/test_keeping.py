@@ -31,7 +31,7 @@ from edgebuild.plan.facts.ready import DeviceStack
 from edgebuild.targets.binary.wheel import read_wheel
 from edgebuild.wheels.builds import COMPANIONS, companions_note, identity_of
 from edgebuild.wheels.companions import info_of
-from edgebuild.wheels.resolver import ProjectVersion
+from edgebuild.wheels.resolver import Compatibility, ProjectVersion
 from tests.support import parts
 from tests.support.builds import is_running
 from tests.support.cli import edgebuild
@@ -42,6 +42,7 @@ from tests.support.upstream import DATA, write_files
 from tests.support.wheels import pure_wheel
 
 INSTALLER = Installer(str(parts.python()))
+ANY = Compatibility("aarch64", "3.10", "2.35")
 WEIGHTS, OTHER_WEIGHTS = b"1" * 2**21, b"2" * 2**21
 EDITED = '{"model": {"type": "phi3v"}, "search": {"max_length": 900}}'
 
@@ -677,8 +678,8 @@ def test_the_new_wheels_are_held_to_what_the_kept_application_requires(venv):
     app = wheel("app", requires=["lib<2", "absent; extra == 'more'"])
     deploy(shipment(given=[app], needed=[wheel("lib")]), venv)
     status, newer = INSTALLER.status(str(venv)), [ProjectVersion("lib", "2", list, file=Mock())]
-    assert Kept.of(status, [], DeviceStack()).limits_on(newer) == ["lib<2"]
-    assert Kept.of(status, [read_wheel(app)], DeviceStack()).limits_on(newer) == []
+    assert Kept.of(status, [], DeviceStack(), ANY).limits_on(newer) == ["lib<2"]
+    assert Kept.of(status, [read_wheel(app)], DeviceStack(), ANY).limits_on(newer) == []
 
 
 def test_a_bundle_with_another_build_of_what_the_application_was_compiled_against_is_refused(venv):

@@ -479,6 +479,16 @@ def test_requirements_that_install_are_not_replaced_by_some_that_do_not(public, 
     )
 
 
+def test_a_requirement_on_onnxruntime_holds_as_it_does_for_pip(public, tmp_path):
+    def app(version, requirement):
+        return pure_wheel(tmp_path, "app", version, {}, [requirement])
+
+    assert not publish(app("1", "onnxruntime>=1.20")).complete
+    assert publish(pure_wheel(tmp_path, "onnxruntime", "1.22.0", {})).complete
+    assert codes_of(app("2", "onnxruntime>=1.23")) == ["index-incomplete"]
+    assert pins(publish(app("1", "onnxruntime>=1.20"))) == ["app==1", "onnxruntime==1.22.0"]
+
+
 def test_going_back_to_a_version_that_another_wheel_rejects_changes_nothing(public, tmp_path):
     publish(compiled("1.0"), compiled("2.0"), compiled(name="app", metadata="Requires-Dist: fast>=2\n"))
     before = snapshot(tmp_path / "site")

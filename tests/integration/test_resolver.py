@@ -56,6 +56,15 @@ def test_an_extra_brings_its_dependencies_and_no_other_extras(index):
     assert chosen("SRV[Standard_IO]") == {"loop": "1", "srv": "1"}
 
 
+def test_what_other_sources_gave_is_taken_from_the_cache_only_offline(index, tmp_path, monkeypatch):
+    publish(index, "lib", "1")
+    monkeypatch.setenv("PIP_FIND_LINKS", str(publish(tmp_path / "private", "lib", "1+fork").parent))
+    assert chosen("lib") == {"lib": "1+fork"}
+    monkeypatch.delenv("PIP_FIND_LINKS")
+    assert chosen("lib", offline=True) == {"lib": "1+fork"}
+    assert chosen("lib") == chosen("lib", offline=True) == {"lib": "1"}
+
+
 def test_any_opencv_serves_for_the_others_and_no_indexs_replaces_the_compiled_one(index, tmp_path):
     for name in ("opencv-python", "opencv-python-headless", "opencv-contrib-python"):
         publish(index, name, "4.8")

@@ -197,6 +197,24 @@ def test_a_library_follows_the_index_and_otherwise_stays_as_the_device_has_it(de
     assert release_of(edgebuild("deploy", *device.flags, "--wheel", newer))["changes"] == ["app 1 becomes 3"]
 
 
+def test_extras_and_bounds_on_onnxruntime_hold_between_what_is_sent_and_what_is_kept(device, tmp_path):
+    def wheel(name, version, *requires):
+        return "--wheel", pure_wheel(tmp_path, name, version, {}, requires)
+
+    def changes(*flags):
+        return release_of(edgebuild("deploy", *device.flags, "--index", "own", *flags))["changes"]
+
+    Path("own").mkdir()
+    for name in ("first", "second"):
+        pure_wheel(tmp_path / "own", name, "1", {})
+    changes(*wheel("app", "1", "lib"), *wheel("lib", "1", "first; extra == 'x'"))
+    assert changes(*wheel("app", "2", "lib[x]")) == ["app 1 becomes 2", "first 1 is added"]
+    assert "second 1 is added" in changes(*wheel("lib", "2", "second; extra == 'x'"))
+    refused = edgebuild("deploy", *device.flags, *wheel("lib", "3", "onnxruntime-gpu<1; extra == 'x'"), expect=3)
+    assert refused.finding("application-conflict")["message"].startswith("lib needs onnxruntime-gpu<1, and the")
+    assert edgebuild("bundle", "--cpu", *wheel("app", "3", "onnxruntime<1"), expect=3).codes == ["application-conflict"]
+
+
 def test_a_wheel_that_fails_the_audit_is_not_sent(device, tmp_path):
     foreign = pack(tmp_path, {"demo/libdemo.so": c_library(tmp_path, "libdemo.so").read_bytes()})
     assert "wheel-architecture" in edgebuild("deploy", *device.flags, "--wheel", foreign, expect=3).codes

@@ -92,8 +92,8 @@ def test_the_changelogs_step_moves_an_earlier_caches_downloads_over(first_cache)
     for name in step.split():
         shutil.move(first_cache.root / name, first_cache.managed)
     assert trees.intact(first_cache.folder("headers") / "1.24.2", first_cache)
-    wheels = WheelCache.of(first_cache, Compatibility.of(named_target("orin-jp6.2")), None)
-    assert len(list(wheels.files("edgebuild-loader-path"))) == 1
+    wheels = WheelCache.of_pips(Cache(first_cache.root, offline=True), Compatibility.of(named_target("orin-jp6.2")), ())
+    assert len(wheels.files("edgebuild-loader-path")) == 1
 
 
 @pytest.mark.parametrize(("free", "models"), [(False, True), (True, False)])

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from edgebuild.commands.base.task import Group, Summary, TaskResult, task
-from edgebuild.commands.shared.devices import main_contents
+from edgebuild.commands.shared.devices import main_contents, with_versions
 from edgebuild.core.cache import Cache
 from edgebuild.core.files import human_size
 from edgebuild.core.options import flag
@@ -48,7 +48,9 @@ class BundleResult(TaskResult):
             ("holds", main_contents(self.packages, self.model, self.applications)),
             ("on the device", shlex.join(["sh", self.path.name])),
         ]
-        return Summary(rows=rows)
+        return Summary(
+            rows=rows, text=f"Its packages: {', '.join(with_versions(sorted(self.packages), self.packages))}"
+        )
 
 
 @task(Group.SHIP, place=2)

@@ -1,6 +1,7 @@
 """All that one target needs, as a Shipment: wheels, the self-test, perhaps a model, and the tests of them."""
 
 import dataclasses
+from collections.abc import Iterator
 from pathlib import Path
 
 from edgebuild.core import events
@@ -8,6 +9,7 @@ from edgebuild.core.cache import Cache
 from edgebuild.core.errors import DownloadError
 from edgebuild.core.events import require
 from edgebuild.core.files import write_atomically
+from edgebuild.core.findings import Finding, error
 from edgebuild.deploy.client import GUEST
 from edgebuild.deploy.installer.distributions import STACK
 from edgebuild.deploy.installer.model_folder import files_of
@@ -29,8 +31,9 @@ from edgebuild.plan.facts.ready import ShippingPlan
 from edgebuild.targets.audit.verdict import audit_together
 from edgebuild.targets.binary.wheel import Wheel, open_wheel
 from edgebuild.targets.distributions import CUDA_GENAI, GENAI_DISTRIBUTIONS
+from edgebuild.wheels.in_force import in_force
 from edgebuild.wheels.loader_path import loader_folders, loader_wheel
-from edgebuild.wheels.resolver import ProjectVersion
+from edgebuild.wheels.resolver import Compatibility, ProjectVersion
 from edgebuild.wheels.runtime_wheel import RUNTIME, runtime_wheel
 from edgebuild.wheels.wheelhouse import Wheelhouse
 from edgebuild_runtime import gpu
@@ -59,7 +62,7 @@ def _wheels_to_ship(ready: ShippingPlan, kept: Kept, cache: Cache) -> tuple[list
     require(audit_together(wheels, plan.target, cache, beside=ready.kept.libraries), force=ready.force)
     if not any(wheel.name == RUNTIME for wheel in wheels):
         wheels.append(runtime_wheel(cache))
-    requirements = [*plan.pins, "pip", *kept.following(wheelhouse)]
+    requirements = [*plan.pins, "pip", *kept.extras, *kept.following(wheelhouse)]
     events.report(*kept.passed_over(wheelhouse))
     dependencies = _dependencies(wheels, requirements, kept, wheelhouse)
     names = [*kept.packages, *(wheel.name for wheel in wheels), *(each.name for each in dependencies)]
@@ -71,10 +74,23 @@ def _wheels_to_ship(ready: ShippingPlan, kept: Kept, cache: Cache) -> tuple[list
         except DownloadError:
             events.report(numpy_conflict())
     wheels += wheelhouse.downloaded(dependencies)
+    require(list(_check_stack(wheels, kept, wheelhouse.target)), force=ready.force)
     folders = loader_folders(plan.target, plan.toolkit)
     if folders and ready.kept.packages.keys().isdisjoint(GENAI_DISTRIBUTIONS):  # a genai that is kept keeps its own
         wheels.append(loader_wheel(folders, cache))
     return wheels, [each.name for each in dependencies if not each.file]
+
+
+def _check_stack(wheels: list[Wheel], kept: Kept, target: Compatibility) -> Iterator[Finding]:
+    """Whether all allow the genai and ONNX Runtime, under either name. What is kept of both is not judged again."""
+    sent = {wheel.name: wheel.version for wheel in wheels}
+    requires = {each.name: each.requires() or () for each in kept.spare} | {each.name: each.requires for each in wheels}
+    versions = kept.packages | sent
+    for need in in_force(sorted(versions.keys() - STACK), requires, target):
+        if need.is_on_stack and need.by not in STACK:
+            for rejected in need.rejected(versions if need.by in sent else sent):
+                fix = f"Give a version that suits with --wheel, or another {need.by}. --force goes on anyway."
+                yield error("application-conflict", f"{need}, and the release would have {rejected}.", fix)
 
 
 def _dependencies(
@@ -89,7 +105,9 @@ def _dependencies(
 def pack(ready: ShippingPlan, keeping: Status | None, cache: Cache) -> Shipment:
     """The wheels suit what the device is `keeping`, which is not sent again."""
     plan = ready.plan
-    wheels, relies_on = _wheels_to_ship(ready, Kept.of(keeping, ready.given, ready.kept), cache)
+    wheels, relies_on = _wheels_to_ship(
+        ready, Kept.of(keeping, ready.given, ready.kept, Compatibility.of(plan.target)), cache
+    )
     has_cuda = CUDA_GENAI in {*ready.kept.packages, *(wheel.name for wheel in wheels)}
     providers: list[Provider] = ["cpu", "cuda"] if has_cuda else ["cpu"]
     paths = {f"wheels/{wheel.filename}": wheel.path for wheel in wheels}

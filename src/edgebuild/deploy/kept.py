@@ -9,7 +9,8 @@ from edgebuild.deploy.protocol import Status
 from edgebuild.plan.facts.ready import DeviceStack
 from edgebuild.targets.binary.wheel import Wheel
 from edgebuild.targets.distributions import family
-from edgebuild.wheels.resolver import ProjectVersion
+from edgebuild.wheels.in_force import in_force
+from edgebuild.wheels.resolver import Compatibility, ProjectVersion
 from edgebuild.wheels.wheelhouse import Wheelhouse, spare_version
 
 
@@ -17,21 +18,29 @@ from edgebuild.wheels.wheelhouse import Wheelhouse, spare_version
 class Kept:
     packages: dict[str, str] = field(default_factory=dict)  # the version of each
     requirements: tuple[str, ...] = ()  # theirs, and those of the packages that they need
-    spare: tuple[ProjectVersion, ...] = ()  # the others, which stay where a new wheel needs them and they suit
+    extras: tuple[str, ...] = ()  # those that they ask of a wheel that is given
+    spare: tuple[ProjectVersion, ...] = ()  # all its libraries, which stay where a new wheel needs them and they suit
 
     @classmethod
-    def of(cls, status: Status | None, given: Sequence[Wheel], stack: DeviceStack) -> "Kept":
+    def of(cls, status: Status | None, given: Sequence[Wheel], stack: DeviceStack, target: Compatibility) -> "Kept":
         if not (status and (current := status.current)):
             return cls()
         replaced = {name for wheel in given for name in family(wheel.name)}
         names = [name for name in current.applications if name in current.packages and name not in replaced]
+        libraries = [library for library in status.libraries if library[0] not in replaced]
+        needs = list(in_force(names, {name: requires for name, _, requires in libraries}, target))
         of_stack = [text for name in stack.packages for text in stack.requirements[name]]
+        # Nothing records the extras that pip was asked for, so the device lists all that is installed for one.
+        listed = [text for name in names for text in current.requirements[name]]
         # The NumPy that they run on stays too, since their metadata allows some with which they fail.
         numpy = {"numpy"}.intersection(map(name_in, of_stack), current.packages) - replaced
         return cls(
             packages={name: current.packages[name] for name in (*names, *stack.packages, *numpy)},
-            requirements=(*(text for name in names for text in current.requirements[name]), *of_stack),
-            spare=tuple(spare_version(*library) for library in status.libraries if library[0] not in replaced),
+            requirements=tuple(dict.fromkeys([*listed, *(str(need.requirement) for need in needs), *of_stack])),
+            extras=tuple(
+                f"{need.name}[{extra}]" for need in needs if need.name in replaced for extra in need.requirement.extras
+            ),
+            spare=tuple(spare_version(*library) for library in libraries),
         )
 
     def following(self, wheelhouse: Wheelhouse) -> list[str]:

@@ -124,6 +124,10 @@ class IndexClient:
             self._pages[name, index] = [link for link in links if link.belongs_to(name)]
         return self._pages[name, index]
 
+    @property
+    def pips_sources(self) -> tuple[str, ...]:
+        return (*self._settings.find_links, *self._settings.indexes)
+
     def require_exists(self, index: str) -> None:
         """A misspelt address answers for each project as an index does that only lacks it."""
         folder = local_path(index)
@@ -167,7 +171,7 @@ class IndexClient:
     def _in_pips_sources(self, name: str) -> list[Link]:
         """As for pip, a source that is down does no harm while another has the project."""
         links = []
-        for source in (*self._settings.find_links, *self._settings.indexes):
+        for source in self.pips_sources:
             if source in self._failures:
                 continue
             try:

@@ -42,7 +42,7 @@ _AREA = "wheels"
 
 @dataclass(frozen=True)
 class WheelCache:
-    """What one index gave for one kind of target. All `folders` are read, and the first is written."""
+    """What one index gave for one kind of target. The first folder is written, and the others stand in for it."""
 
     cache: Cache
     folders: tuple[str, ...]
@@ -52,9 +52,17 @@ class WheelCache:
         """A saved plan knows an index without its credentials. An older cache named the folder with them."""
         spellings = [index]
         if index:
-            spellings.insert(0, str(local_path(index) or public_url(index)))
+            spellings.insert(0, _address(index))
         digests = dict.fromkeys(fingerprint([target.glibc, spelling])[:8] for spelling in spellings)
         return cls(cache, tuple(f"{target.arch}-py{target.python}-{digest}" for digest in digests))
+
+    @classmethod
+    def of_pips(cls, cache: Cache, target: Compatibility, sources: Iterable[str]) -> "WheelCache":
+        """One project's private fork must not reach another. But an offline cache may come from another machine."""
+        [stem] = cls.of(cache, target, None).folders
+        own = f"{stem}-{fingerprint(sorted(map(_address, sources)))[:8]}"
+        others = [path.name for path in sorted((cache.managed / _AREA).glob(f"{stem}*"))] if cache.offline else []
+        return cls(cache, tuple(dict.fromkeys([own, *others])))
 
     @classmethod
     def for_sdist(cls, cache: Cache, sha256: str) -> "WheelCache":
@@ -64,12 +72,10 @@ class WheelCache:
     def exists(self) -> bool:
         return any((self.cache.managed / _AREA / folder).is_dir() for folder in self.folders)
 
-    def files(self, project: str) -> Iterator[tuple[Path, str]]:
+    def files(self, project: str) -> list[tuple[Path, str]]:
         """The project's files that are still intact, each with its SHA-256."""
-        for folder in self.folders:
-            for path in sorted((self.cache.managed / _AREA / folder).glob("*")):
-                if Link(path.as_uri()).belongs_to(project) and (sha256 := self._verified_hash(path)):
-                    yield path, sha256
+        own, *others = self.folders
+        return self._in(own, project) or [file for folder in others for file in self._in(folder, project)]
 
     @file_errors_as(DownloadError)
     def add(self, filename: str, sha256: str | None, fetch: Callable[[Path], None]) -> Path:
@@ -82,6 +88,12 @@ class WheelCache:
                     fetch(path)
                 write_atomically(path.with_suffix(".sha256"), self.cache.hashes([path])[0])
         return path
+
+    def _in(self, folder: str, project: str) -> list[tuple[Path, str]]:
+        paths = [
+            path for path in (self.cache.managed / _AREA / folder).glob("*") if Link(path.as_uri()).belongs_to(project)
+        ]
+        return [(path, sha256) for path in sorted(paths) if (sha256 := self._verified_hash(path))]
 
     def _verified_hash(self, path: Path) -> str | None:
         try:
@@ -143,7 +155,7 @@ class Wheelhouse:
 
     def download(self, file: IndexFile, index: str | None = None) -> Wheel:
         """The wheel that a listing named, with its hash verified."""
-        store = WheelCache.of(self.cache, self.target, index)
+        store = self._store(index)
         for path, sha256 in store.files(file.name):
             if path.name == file.filename and file.sha256 in (None, sha256):
                 return read_wheel(path)
@@ -217,13 +229,16 @@ class Wheelhouse:
         spare: Sequence[ProjectVersion] = (),
     ) -> list[ProjectVersion]:
         """The versions of `dependencies`. A `spare` one comes after those of `also`, and before the public ones."""
+        spares = {each.name: each for each in spare}
+        kept = {name: _installed(name, version, search_path) for name, version in installed.items()}
+        kept |= {name: _only_extras(spares[name]) for name in kept.keys() & spares.keys()}
         problem = Problem(
             self.target,
             list(requirements),
             given={wheel.name: _given(wheel) for wheel in wheels},
-            installed={name: _installed(name, version, search_path) for name, version in installed.items()},
+            installed=kept,
             without=without,
-            spare={each.name: each for each in spare},
+            spare=spares,
         )
         present = {name: each.version for name, each in {**problem.spare, **problem.installed, **problem.given}.items()}
         for wheel, name, versions in self.compiled_against(wheels):
@@ -353,12 +368,21 @@ class Wheelhouse:
         if not self._can_reach(index):
             self.cache.require_network(what)
 
+    def _store(self, index: str | None) -> WheelCache:
+        if index:
+            return WheelCache.of(self.cache, self.target, index)
+        return WheelCache.of_pips(self.cache, self.target, self._client.pips_sources)
+
     def _cached_links(self, name: str, index: str | None) -> list[Link]:
-        files = WheelCache.of(self.cache, self.target, index).files(name)
+        files = self._store(index).files(name)
         return [Link(path.as_uri(), hashes={"sha256": sha256}) for path, sha256 in files]
 
     def _fetch(self, link: Link, store: WheelCache, sha256: str | None) -> Path:
         return store.add(link.filename, sha256, functools.partial(self._client.fetch, link, sha256=sha256))
+
+
+def _address(index: str) -> str:
+    return str(local_path(index) or public_url(index))
 
 
 def _given(wheel: Wheel) -> ProjectVersion:
@@ -368,6 +392,13 @@ def _given(wheel: Wheel) -> ProjectVersion:
 def spare_version(name: str, version: str, requires: Iterable[str]) -> ProjectVersion:
     valid = list(filter(_is_valid, requires))
     return ProjectVersion(name, version, lambda: valid)
+
+
+def _only_extras(kept: ProjectVersion) -> ProjectVersion:
+    """It has all else that it needs, perhaps from the system."""
+    return dataclasses.replace(
+        kept, requires=lambda: [text for text in kept.requires() or () if "extra" in text.partition(";")[2]]
+    )
 
 
 def _installed(name: str, version: str, search_path: Sequence[str]) -> ProjectVersion:

@@ -18,6 +18,7 @@ from edgebuild.targets.binary.wheel import Wheel, read_wheel
 from edgebuild.targets.distributions import CUDA_GENAI, GENAI_DISTRIBUTIONS, ORT_DISTRIBUTIONS, family
 from edgebuild.wheels.builds import mixed_builds
 from edgebuild.wheels.companions import check_complete, info_of, with_companions
+from edgebuild.wheels.in_force import in_force
 from edgebuild.wheels.requirements import genai_pins
 from edgebuild.wheels.resolver import Compatibility, parse_requirement
 from edgebuild.wheels.runtime_wheel import runtime_requirements
@@ -96,8 +97,6 @@ def update_current(
     _require_unmixed(wheels)
     names = {wheel.name for wheel in wheels}
     has_genai = not names.isdisjoint(GENAI_DISTRIBUTIONS)
-    if has_genai and names.isdisjoint(ORT_DISTRIBUTIONS):
-        _warn_incomplete("It has genai, but no ONNX Runtime.", "Publish that too, with --wheel.")
 
     left_to_device = {name for _, name, _ in wheelhouse.compiled_against(wheels)} - names
     for name in sorted(left_to_device):
@@ -110,8 +109,10 @@ def update_current(
     current = Current(wheels=tuple(entry.filename for entry in chosen))
     try:
         needed = wheelhouse.dependencies(wheels, genai_pins(wheels), installed={}, without=left_to_device)
+        if lacking := _lacking_of_stack([*wheels, *needed], wheelhouse.target):
+            _warn_incomplete("\n".join(lacking), "Publish that too, with --wheel; or give pip --no-deps.")
         copies = _copies(index, needed, wheels, public)
-        current = Current(current.wheels, copies, complete=len(copies) == len(needed) and not by_address)
+        current = Current(current.wheels, copies, complete=len(copies) == len(needed) and not (by_address or lacking))
         if has_genai:
             requirements = [*runtime_requirements(), "pip"]
             for_setup = wheelhouse.dependencies([*wheels, *needed], requirements, installed={}, without=left_to_device)
@@ -128,6 +129,21 @@ def update_current(
     index.catalogue.current[index.python] = current
     for entry in chosen:  # or installers would take a public copy in place of the user's own build
         _yank_above(index, entry, [each for each in index.catalogue.entries if each.is_dependency])
+
+
+def _lacking_of_stack(wheels: Sequence[Wheel], target: Compatibility) -> list[str]:
+    """pip holds to the requirements on genai and ONNX Runtime, by their very names. A conflict is an error."""
+    versions = {wheel.name: wheel.version for wheel in wheels}
+    needs = in_force(versions, {wheel.name: wheel.requires for wheel in wheels}, target)
+    lacking = []
+    for need in filter(lambda need: need.is_on_stack, needs):
+        if need.name not in versions:
+            lacking.append(f"{need}, and it has none of that name.")
+        elif rejected := need.rejected(versions):
+            raise DownloadError("wheel-unavailable", f"{need}, and it has {rejected[0]}.", _PUBLISH_AGAIN)
+    if versions.keys() & GENAI_DISTRIBUTIONS and versions.keys().isdisjoint(ORT_DISTRIBUTIONS):
+        return ["It has genai, but no ONNX Runtime."]
+    return lacking
 
 
 def _required_by_address(wheels: Sequence[Wheel], target: Compatibility) -> Iterator[str]:
