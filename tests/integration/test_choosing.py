@@ -101,6 +101,13 @@ def test_an_index_offers_genai_too_and_its_metadata_chooses_onnxruntime(index):
     assert downloads(shipped(index=str(index))) == downloads(made)
 
 
+def test_a_published_wheel_that_is_taken_in_place_of_the_indexs_is_named(index):
+    jetson_wheels.genai(index, "0.15.2", code=None, requires="onnxruntime>=1.22")
+    jetson_wheels.onnxruntime(index, "1.21.0", code=None)
+    made, codes = planned(cpu=True, index=str(index))
+    assert ("wheel-passed-over" in codes, made.genai, made.onnxruntime != "1.21.0") == (True, "0.15.2", True)
+
+
 @pytest.mark.parametrize("wish", [{"ref": "0.13.1"}, {"define": ("X=1",)}])
 def test_an_index_does_not_stand_in_for_a_build_that_was_asked_for(wish, index):
     jetson_wheels.genai(index, "0.13.1")

@@ -96,6 +96,12 @@ def _passed_over(request: Request, selection: Selection) -> Iterator[Finding]:
         for obstacle in rules.check_candidate(request, wheel, selection.toolkit):
             yield note("wheel-passed-over", f"{wheel.title} is passed over.\n{obstacle.message}")
             break
+    offered = [wheel for wheel in request.wheels if isinstance(wheel, IndexWheel) and wheel.from_users_index]
+    for taken in selection.downloads:
+        own = [wheel for wheel in offered if wheel.recipe.name == taken.recipe.name]
+        if own and not taken.from_users_index:
+            message = f"Your index's {own[0].title} does not fit the rest, so the published {taken.title} is taken."
+            yield warning("wheel-passed-over", message, "To see why, give its file with --wheel.")
 
 
 def _compiling_onnxruntime(request: Request, selection: Selection, plan: Plan) -> Iterator[Finding]:
