@@ -114,6 +114,24 @@ def test_an_sdist_is_cached_until_clean(index, monkeypatch):
     assert not any(path.parent.glob("*"))
 
 
+@pytest.mark.parametrize("is_deleted", [False, True])
+def test_offline_a_wheel_stays_withdrawn_until_the_index_offers_it_again(index, is_deleted):
+    page = index / "lib/index.html"
+    without = page.read_text()
+    newer = publish(index, "lib", "2")
+    whole = page.read_text()
+    with serving(index) as server:
+        for version in "12":
+            wheelhouse().obtain(f"lib=={version}", server.url)
+        page.write_text(without)
+        if not is_deleted:
+            link(newer, yanked="")
+        assert versions(server.url) == versions(server.url, offline=True) == ["1"]
+        assert wheelhouse(offline=True).obtain("lib", server.url).version == "1"
+        page.write_text(whole)
+        assert versions(server.url) == versions(server.url, offline=True) == ["2", "1"]
+
+
 def test_offline_the_cache_answers_and_stray_files_are_passed_over(index):
     publish(index, "lib", "2")
     with serving(index) as server:

@@ -17,7 +17,7 @@ from edgebuild.models import store
 from edgebuild.models.inference.defaults import note_environment, record_model
 from edgebuild.targets.named import named_target
 from edgebuild.wheels.resolver import Compatibility
-from edgebuild.wheels.wheelhouse import WheelCache
+from edgebuild.wheels.wheel_cache import WheelCache
 from tests.support.models import failure_of
 from tests.support.upstream import DATA, write_files
 

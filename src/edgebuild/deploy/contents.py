@@ -63,7 +63,6 @@ def _wheels_to_ship(ready: ShippingPlan, kept: Kept, cache: Cache) -> tuple[list
     if not any(wheel.name == RUNTIME for wheel in wheels):
         wheels.append(runtime_wheel(cache))
     requirements = [*plan.pins, "pip", *kept.extras, *kept.following(wheelhouse)]
-    events.report(*kept.passed_over(wheelhouse))
     dependencies = _dependencies(wheels, requirements, kept, wheelhouse)
     names = [*kept.packages, *(wheel.name for wheel in wheels), *(each.name for each in dependencies)]
     if plan.target.l4t and not has_own_opencv(names):
@@ -74,6 +73,7 @@ def _wheels_to_ship(ready: ShippingPlan, kept: Kept, cache: Cache) -> tuple[list
         except DownloadError:
             events.report(numpy_conflict())
     wheels += wheelhouse.downloaded(dependencies)
+    events.report(*kept.passed_over(wheelhouse, sent={wheel.name for wheel in wheels}))
     require(list(_check_stack(wheels, kept, wheelhouse.target)), force=ready.force)
     folders = loader_folders(plan.target, plan.toolkit)
     if folders and ready.kept.packages.keys().isdisjoint(GENAI_DISTRIBUTIONS):  # a genai that is kept keeps its own
@@ -98,7 +98,11 @@ def _dependencies(
 ) -> list[ProjectVersion]:
     dependencies = wheelhouse.choose(wheels, requirements, kept.packages, spare=kept.spare)
     if limits := kept.limits_on(dependencies):
-        return wheelhouse.choose(wheels, [*requirements, *limits], kept.packages, spare=kept.spare)
+        try:
+            return wheelhouse.choose(wheels, [*requirements, *limits], kept.packages, spare=kept.spare)
+        except DownloadError as failure:
+            failure.findings.append(kept.blame(limits))
+            raise
     return dependencies
 
 

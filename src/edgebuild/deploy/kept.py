@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from edgebuild.core.findings import Finding, warning
+from edgebuild.core.findings import Finding, listed, note, warning
 from edgebuild.deploy.installer.distributions import STACK, name_in
 from edgebuild.deploy.protocol import Status
 from edgebuild.plan.facts.ready import DeviceStack
@@ -31,12 +31,12 @@ class Kept:
         needs = list(in_force(names, {name: requires for name, _, requires in libraries}, target))
         of_stack = [text for name in stack.packages for text in stack.requirements[name]]
         # Nothing records the extras that pip was asked for, so the device lists all that is installed for one.
-        listed = [text for name in names for text in current.requirements[name]]
+        of_device = [text for name in names for text in current.requirements[name]]
         # The NumPy that they run on stays too, since their metadata allows some with which they fail.
         numpy = {"numpy"}.intersection(map(name_in, of_stack), current.packages) - replaced
         return cls(
             packages={name: current.packages[name] for name in (*names, *stack.packages, *numpy)},
-            requirements=tuple(dict.fromkeys([*listed, *(str(need.requirement) for need in needs), *of_stack])),
+            requirements=tuple(dict.fromkeys([*of_device, *(str(need.requirement) for need in needs), *of_stack])),
             extras=tuple(
                 f"{need.name}[{extra}]" for need in needs if need.name in replaced for extra in need.requirement.extras
             ),
@@ -49,9 +49,9 @@ class Kept:
         there = set(filter(wheelhouse.current_on_also, names))
         return [text for text in self.requirements if name_in(text) in there]
 
-    def passed_over(self, wheelhouse: Wheelhouse) -> Iterator[Finding]:
+    def passed_over(self, wheelhouse: Wheelhouse, sent: set[str]) -> Iterator[Finding]:
         """What the user gave or installed stays until they give another."""
-        for name in sorted(self.packages.keys() - STACK - {"numpy"}):
+        for name in sorted(self.packages.keys() - STACK - {"numpy"} - sent):
             if (current := wheelhouse.current_on_also(name)) not in (None, self.packages[name]):
                 message = f"The device keeps {name} {self.packages[name]}, though the index's current one is {current}."
                 yield warning("wheel-passed-over", message, "To take that, give its file with --wheel.")
@@ -60,3 +60,7 @@ class Kept:
         """The requirements on packages that the new release brings itself. The others stay as they are."""
         names = {each.name for each in chosen if each.file}
         return [text for text in self.requirements if name_in(text) in names]
+
+    def blame(self, limits: Sequence[str]) -> Finding:
+        message = f"The device keeps {listed(sorted(self.packages))}.\nThese need {listed(limits)}."
+        return note("application-conflict", message, "Give newer wheels of them, remove them there, or give --fresh.")

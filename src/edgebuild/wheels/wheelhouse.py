@@ -8,8 +8,7 @@ import contextlib
 import dataclasses
 import functools
 import importlib.metadata
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import chain
 from pathlib import Path
 
@@ -18,10 +17,9 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name, parse_sdist_filename, parse_wheel_filename
 from packaging.version import Version
 
-from edgebuild.core import events
 from edgebuild.core.cache import Cache, fingerprint
 from edgebuild.core.credentials import public_url
-from edgebuild.core.errors import DownloadError, InputError, file_errors_as
+from edgebuild.core.errors import DownloadError, InputError
 from edgebuild.core.files import write_atomically
 from edgebuild.core.versions import allows_python
 from edgebuild.targets.binary.wheel import Wheel, read_wheel
@@ -36,71 +34,7 @@ from edgebuild.wheels.resolver import (
     parse_requirement,
     resolve,
 )
-
-_AREA = "wheels"
-
-
-@dataclass(frozen=True)
-class WheelCache:
-    """What one index gave for one kind of target. The first folder is written, and the others stand in for it."""
-
-    cache: Cache
-    folders: tuple[str, ...]
-
-    @classmethod
-    def of(cls, cache: Cache, target: Compatibility, index: str | None) -> "WheelCache":
-        """A saved plan knows an index without its credentials. An older cache named the folder with them."""
-        spellings = [index]
-        if index:
-            spellings.insert(0, _address(index))
-        digests = dict.fromkeys(fingerprint([target.glibc, spelling])[:8] for spelling in spellings)
-        return cls(cache, tuple(f"{target.arch}-py{target.python}-{digest}" for digest in digests))
-
-    @classmethod
-    def of_pips(cls, cache: Cache, target: Compatibility, sources: Iterable[str]) -> "WheelCache":
-        """One project's private fork must not reach another. But an offline cache may come from another machine."""
-        [stem] = cls.of(cache, target, None).folders
-        own = f"{stem}-{fingerprint(sorted(map(_address, sources)))[:8]}"
-        others = [path.name for path in sorted((cache.managed / _AREA).glob(f"{stem}*"))] if cache.offline else []
-        return cls(cache, tuple(dict.fromkeys([own, *others])))
-
-    @classmethod
-    def for_sdist(cls, cache: Cache, sha256: str) -> "WheelCache":
-        return cls(cache, (f"sdist-{fingerprint(sha256)}",))
-
-    @property
-    def exists(self) -> bool:
-        return any((self.cache.managed / _AREA / folder).is_dir() for folder in self.folders)
-
-    def files(self, project: str) -> list[tuple[Path, str]]:
-        """The project's files that are still intact, each with its SHA-256."""
-        own, *others = self.folders
-        return self._in(own, project) or [file for folder in others for file in self._in(folder, project)]
-
-    @file_errors_as(DownloadError)
-    def add(self, filename: str, sha256: str | None, fetch: Callable[[Path], None]) -> Path:
-        path = self.cache.entry(_AREA, f"{self.folders[0]}/{filename}")
-        with self.cache.lock(f"{_AREA}/{self.folders[0]}"):
-            # Another edgebuild may have fetched it while this one waited.
-            present = self._verified_hash(path)
-            if present is None or sha256 not in (None, present):
-                with events.step(f"Downloading {filename}"):
-                    fetch(path)
-                write_atomically(path.with_suffix(".sha256"), self.cache.hashes([path])[0])
-        return path
-
-    def _in(self, folder: str, project: str) -> list[tuple[Path, str]]:
-        paths = [
-            path for path in (self.cache.managed / _AREA / folder).glob("*") if Link(path.as_uri()).belongs_to(project)
-        ]
-        return [(path, sha256) for path in sorted(paths) if (sha256 := self._verified_hash(path))]
-
-    def _verified_hash(self, path: Path) -> str | None:
-        try:
-            noted = path.with_suffix(".sha256").read_text(errors="replace")
-            return noted if [noted] == self.cache.hashes([path]) else None
-        except OSError:
-            return None
+from edgebuild.wheels.wheel_cache import AREA, WheelCache
 
 
 class Wheelhouse:
@@ -129,10 +63,7 @@ class Wheelhouse:
 
     def listing(self, name: str, index: str | None = None) -> list[IndexFile]:
         """The project's wheels that suit the target and are not yanked, newest first. Offline, those in the cache."""
-        name = canonicalize_name(name)
-        if not self._can_reach(index):
-            return self._suitable(self._cached_links(name, index))
-        return self._suitable(link for link in self._client.links(name, index) if not link.yanked)
+        return self._suitable(link for link in self._links(canonicalize_name(name), index) if not link.yanked)
 
     def require_index(self, index: str) -> None:
         if self._can_reach(index):
@@ -182,7 +113,7 @@ class Wheelhouse:
         """The build record that `publish` put beside the wheel with this hash, or nothing. It is kept for --offline."""
         if sha256 is None:
             return b""
-        kept = self.cache.entry(_AREA, f"records/{fingerprint(sha256)}.json")
+        kept = self.cache.entry(AREA, f"records/{fingerprint(sha256)}.json")
         if not self._can_reach(index):
             return kept.read_bytes() if kept.is_file() else b""
         for link in self._client.links(name, index):
@@ -323,13 +254,27 @@ class Wheelhouse:
         return wheel.requires
 
     def _cached(self, name: str, specifier: SpecifierSet, index: str | None = None) -> list[IndexFile]:
-        return _meeting(specifier, self._suitable(self._cached_links(name, index)))
+        return self._meeting(specifier, self._store(index).links(name))
 
     def _offered(self, name: str, specifier: SpecifierSet, index: str | None = None) -> list[IndexFile]:
+        return self._meeting(specifier, self._links(name, index))
+
+    def _links(self, name: str, index: str | None) -> list[Link]:
+        store = self._store(index)
+        if not self._can_reach(index):
+            return store.links(name)
+        links = self._client.links(name, index)
+        offered = {link.filename for link in links if not link.yanked}
+        yanked = {link.filename for link in links} - offered
+        # Of pip's sources one may be down, so there a file that is missing is not known to be withdrawn.
+        store.note_withdrawn(name, lambda file: file not in offered if index and links else file in yanked)
+        return links
+
+    def _meeting(self, specifier: SpecifierSet, links: Sequence[Link]) -> list[IndexFile]:
         """A yanked wheel is offered only where its very version is asked for, and no other has it (PEP 592)."""
-        files = _meeting(specifier, self.listing(name, index))
+        files = _filtered(specifier, self._suitable(link for link in links if not link.yanked))
         if not files and any(clause.operator in ("==", "===") and "*" not in clause.version for clause in specifier):
-            return _meeting(specifier, self._suitable(self._client.links(name, index)))
+            return _filtered(specifier, self._suitable(links))
         return files
 
     def _suitable(self, links: Iterable[Link]) -> list[IndexFile]:
@@ -373,16 +318,8 @@ class Wheelhouse:
             return WheelCache.of(self.cache, self.target, index)
         return WheelCache.of_pips(self.cache, self.target, self._client.pips_sources)
 
-    def _cached_links(self, name: str, index: str | None) -> list[Link]:
-        files = self._store(index).files(name)
-        return [Link(path.as_uri(), hashes={"sha256": sha256}) for path, sha256 in files]
-
     def _fetch(self, link: Link, store: WheelCache, sha256: str | None) -> Path:
         return store.add(link.filename, sha256, functools.partial(self._client.fetch, link, sha256=sha256))
-
-
-def _address(index: str) -> str:
-    return str(local_path(index) or public_url(index))
 
 
 def _given(wheel: Wheel) -> ProjectVersion:
@@ -418,7 +355,7 @@ def _is_valid(requirement: str) -> bool:
     return True
 
 
-def _meeting(specifier: SpecifierSet, files: Sequence[IndexFile]) -> list[IndexFile]:
+def _filtered(specifier: SpecifierSet, files: Sequence[IndexFile]) -> list[IndexFile]:
     """Pre-releases count only if the specifier names one, or if nothing else meets it."""
     versions = set(specifier.filter(file.version for file in files))
     return [file for file in files if file.version in versions]

@@ -1,0 +1,102 @@
+"""The wheels and sdists that were downloaded, apart by where they came from."""
+
+import contextlib
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from edgebuild.core import events
+from edgebuild.core.cache import Cache, fingerprint
+from edgebuild.core.credentials import public_url
+from edgebuild.core.errors import DownloadError, file_errors_as
+from edgebuild.core.files import write_atomically
+from edgebuild.wheels.index import Link, local_path
+from edgebuild.wheels.resolver import (
+    Compatibility,
+)
+
+AREA = "wheels"
+_YANKED = ".yanked"
+
+
+@dataclass(frozen=True)
+class WheelCache:
+    """What one index gave for one kind of target. The first folder is written, and the others stand in for it."""
+
+    cache: Cache
+    folders: tuple[str, ...]
+
+    @classmethod
+    def of(cls, cache: Cache, target: Compatibility, index: str | None) -> "WheelCache":
+        """A saved plan knows an index without its credentials. An older cache named the folder with them."""
+        spellings = [index]
+        if index:
+            spellings.insert(0, _address(index))
+        digests = dict.fromkeys(fingerprint([target.glibc, spelling])[:8] for spelling in spellings)
+        return cls(cache, tuple(f"{target.arch}-py{target.python}-{digest}" for digest in digests))
+
+    @classmethod
+    def of_pips(cls, cache: Cache, target: Compatibility, sources: Iterable[str]) -> "WheelCache":
+        """One project's private fork must not reach another. But an offline cache may come from another machine."""
+        [stem] = cls.of(cache, target, None).folders
+        own = f"{stem}-{fingerprint(sorted(map(_address, sources)))[:8]}"
+        others = [path.name for path in sorted((cache.managed / AREA).glob(f"{stem}*"))] if cache.offline else []
+        return cls(cache, tuple(dict.fromkeys([own, *others])))
+
+    @classmethod
+    def for_sdist(cls, cache: Cache, sha256: str) -> "WheelCache":
+        return cls(cache, (f"sdist-{fingerprint(sha256)}",))
+
+    @property
+    def exists(self) -> bool:
+        return any((self.cache.managed / AREA / folder).is_dir() for folder in self.folders)
+
+    def files(self, project: str) -> list[tuple[Path, str]]:
+        """The project's files that are still intact, each with its SHA-256."""
+        own, *others = self.folders
+        return self._in(own, project) or [file for folder in others for file in self._in(folder, project)]
+
+    @file_errors_as(DownloadError)
+    def add(self, filename: str, sha256: str | None, fetch: Callable[[Path], None]) -> Path:
+        path = self.cache.entry(AREA, f"{self.folders[0]}/{filename}")
+        with self.cache.lock(f"{AREA}/{self.folders[0]}"):
+            # Another edgebuild may have fetched it while this one waited.
+            present = self._verified_hash(path)
+            if present is None or sha256 not in (None, present):
+                with events.step(f"Downloading {filename}"):
+                    fetch(path)
+                write_atomically(path.with_suffix(".sha256"), self.cache.hashes([path])[0])
+        return path
+
+    def links(self, project: str) -> list[Link]:
+        return [
+            Link(path.as_uri(), hashes={"sha256": sha256}, yanked=path.with_suffix(_YANKED).exists())
+            for path, sha256 in self.files(project)
+        ]
+
+    def note_withdrawn(self, project: str, is_withdrawn: Callable[[str], bool]) -> None:
+        """By each file's name. Otherwise --offline would bring back what the index's owner has yanked."""
+        with contextlib.suppress(OSError):  # a cache may be read-only
+            for path in self._paths(self.folders[0], project):
+                if is_withdrawn(path.name):
+                    path.with_suffix(_YANKED).touch()
+                else:
+                    path.with_suffix(_YANKED).unlink(missing_ok=True)
+
+    def _paths(self, folder: str, project: str) -> list[Path]:
+        paths = sorted((self.cache.managed / AREA / folder).glob("*"))
+        return [path for path in paths if Link(path.as_uri()).belongs_to(project)]
+
+    def _in(self, folder: str, project: str) -> list[tuple[Path, str]]:
+        return [(path, sha256) for path in self._paths(folder, project) if (sha256 := self._verified_hash(path))]
+
+    def _verified_hash(self, path: Path) -> str | None:
+        try:
+            noted = path.with_suffix(".sha256").read_text(errors="replace")
+            return noted if [noted] == self.cache.hashes([path]) else None
+        except OSError:
+            return None
+
+
+def _address(index: str) -> str:
+    return str(local_path(index) or public_url(index))
