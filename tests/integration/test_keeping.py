@@ -674,6 +674,21 @@ def test_the_application_of_a_release_of_the_first_installer_is_kept(venv):
     assert versions(venv, "app", "lib") == ["1", "1"]
 
 
+def test_of_wheels_with_the_same_module_the_application_that_was_sent_last_wins(venv):
+    old, new, library = (pure_wheel(Path.cwd(), name, "1", {"app.py": f"VERSION = '{name}'"}) for name in "zma")
+    deploy(shipment(given=[old]), venv)
+    with api.listening(api.Recorder()) as heard:
+        deploy(shipment(given=[new]), venv)
+    assert ([each.message for each in heard.findings], versions(venv, "app")) == (
+        ["m overwrites modules of z: app.py"],
+        ["m"],
+    )
+    assert not deploy(shipment(given=[new]), venv).changed
+    assert (deploy(shipment(given=[old]), venv).changed, versions(venv, "app")) == (True, ["z"])
+    deploy(shipment("2", needed=[library]), venv)
+    assert versions(venv, "app") == ["z"]
+
+
 def test_the_new_wheels_are_held_to_what_the_kept_application_requires(venv):
     app = wheel("app", requires=["lib<2", "absent; extra == 'more'"])
     deploy(shipment(given=[app], needed=[wheel("lib")]), venv)

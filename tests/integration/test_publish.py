@@ -489,6 +489,11 @@ def test_a_requirement_on_onnxruntime_holds_as_it_does_for_pip(public, tmp_path)
     assert pins(publish(app("1", "onnxruntime>=1.20"))) == ["app==1", "onnxruntime==1.22.0"]
 
 
+def test_two_names_for_one_module_are_warned_of_until_one_is_retired(public, tmp_path):
+    old, new = (pure_wheel(tmp_path, name, "1", {"app.py": f"# {name}"}) for name in ("old", "new"))
+    assert (codes_of(old, new), codes_of(pure_wheel(tmp_path, "old", "2", {}))) == (["modules-shared"], [])
+
+
 def test_going_back_to_a_version_that_another_wheel_rejects_changes_nothing(public, tmp_path):
     publish(compiled("1.0"), compiled("2.0"), compiled(name="app", metadata="Requires-Dist: fast>=2\n"))
     before = snapshot(tmp_path / "site")

@@ -76,6 +76,7 @@ def test_a_deployment_that_failed_everywhere_leaves_nothing_to_roll_back(on_vers
 
     assert [rollback(to="demo==1") for _ in range(2)] == ["1 1 1"] * 2
     assert (rollback(), rollback(undo=True)) == ("1 1 1", "2 2 2")
+    assert (rollback("a"), rollback("a", to="2"), rollback()) == ("1", "2", "1 2 2")
 
 
 def test_only_the_devices_that_changed_go_back_and_that_can_be_undone(on_version_2):

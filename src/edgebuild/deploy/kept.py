@@ -13,6 +13,8 @@ from edgebuild.wheels.in_force import in_force
 from edgebuild.wheels.resolver import Compatibility, ProjectVersion
 from edgebuild.wheels.wheelhouse import Wheelhouse, spare_version
 
+_NAMES_LISTED = 20
+
 
 @dataclass(frozen=True)
 class Kept:
@@ -62,5 +64,6 @@ class Kept:
         return [text for text in self.requirements if name_in(text) in names]
 
     def blame(self, limits: Sequence[str]) -> Finding:
-        message = f"The device keeps {listed(sorted(self.packages))}.\nThese need {listed(limits)}."
+        names = sorted(self.packages.keys() - STACK or self.packages)
+        message = f"The device keeps {listed(names, _NAMES_LISTED)}.\nThese need {listed(limits)}."
         return note("application-conflict", message, "Give newer wheels of them, remove them there, or give --fresh.")

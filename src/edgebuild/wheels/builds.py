@@ -25,14 +25,31 @@ Info = Union[Path, zipfile.Path]
 _FORMAT = 1
 # What labelling or installing a wheel adds or rewrites.
 _NOT_AS_BUILT = re.compile(r"^[^/]+\.(dist-info|data/scripts)/|^(\.\./)+bin/|\.pyc$")
+_MODULE = re.compile(r"(?!(tests?|docs?|examples?)/).*\.(py|so)")  # many wheels hold those folders by mistake
 
 
 def identity_of(info: Info) -> str:
     """The hash of its files, as its RECORD gives them."""
+    files = [(posixpath.basename(name), sha256) for name, sha256 in _as_built(info)]
+    return hashlib.sha256(json.dumps(sorted(files)).encode()).hexdigest()
+
+
+def shared_modules(packages: Mapping[str, Info]) -> dict[tuple[str, str], list[str]]:
+    """For a package and a later one, the modules that both hold with other content, as after a change of name."""
+    shared: dict[tuple[str, str], list[str]] = {}
+    last: dict[str, tuple[str, str]] = {}
+    for package, info in packages.items():
+        for name, sha256 in _as_built(info):
+            if name in last and last[name][1] != sha256 and _MODULE.fullmatch(name):
+                shared.setdefault((last[name][0], package), []).append(name)
+            last[name] = package, sha256
+    return shared
+
+
+def _as_built(info: Info) -> list[tuple[str, str]]:
     record = info / "RECORD"
     rows = csv.reader(record.read_bytes().decode(errors="replace").splitlines() if record.is_file() else ())
-    files = [(posixpath.basename(row[0]), row[1]) for row in rows if len(row) > 1 and not _NOT_AS_BUILT.search(row[0])]
-    return hashlib.sha256(json.dumps(sorted(files)).encode()).hexdigest()
+    return [(row[0], row[1]) for row in rows if len(row) > 1 and not _NOT_AS_BUILT.search(row[0])]
 
 
 def companions_note(companions: Mapping[str, str]) -> bytes:

@@ -16,12 +16,21 @@ from edgebuild.core.findings import forced, listed, note, warning
 from edgebuild.deploy.installer import checks, distributions, keeping, permissions, status, writers
 from edgebuild.deploy.installer.edits import Edits, left_behind
 from edgebuild.deploy.installer.history import Attempt
-from edgebuild.deploy.installer.manifest import File, Manifest, identity, jetson_socs, misfits, wheel_of
+from edgebuild.deploy.installer.manifest import (
+    File,
+    Manifest,
+    identity,
+    in_order,
+    jetson_socs,
+    misfits,
+    package_of,
+    wheel_of,
+)
 from edgebuild.deploy.installer.release import Release, Venv, create_environment
 from edgebuild.deploy.installer.releases import Releases
 from edgebuild.deploy.installer.service import OTHER_MODEL, READ_THE_LOG, RESTART, Service
 from edgebuild.deploy.installer.store import CHUNK_BYTES
-from edgebuild.wheels.builds import mixed_builds
+from edgebuild.wheels.builds import mixed_builds, shared_modules
 
 # The content of a manifest's file, from an offset on.
 Supply = Callable[[File, int], Iterable[bytes]]
@@ -148,9 +157,16 @@ class Installation:
         manifest, edits = self._with_kept(before), Edits(current)
         if identity(before) != identity(manifest):
             return None
+        if self._overwritten(current, before) != self._overwritten(current, manifest):
+            return None
         if self.choices.fresh:
             return current if edits.is_pristine else None
         return current if set(edits.changed) <= set(edits.to_keep(self.sent, manifest)) else None
+
+    @staticmethod
+    def _overwritten(release: Release, manifest: Manifest) -> dict[tuple[str, str], list[str]]:
+        installed = distributions.installed_in(release.path)
+        return shared_modules({name: installed[name].info for name in in_order(manifest) if name in installed})
 
     def _require_space(self, needed: int) -> None:
         free = shutil.disk_usage(self.releases.folder).free
@@ -235,6 +251,8 @@ class Installation:
         files = [file for file in manifest["files"] if file["path"] not in edited]
         keeping.require_whole(files, store, self.releases.link)
         wheels = {file["path"]: store.path(file["sha256"]) for file in files if file["path"].startswith("wheels/")}
+        order = in_order(manifest)
+        wheels = dict(sorted(wheels.items(), key=lambda wheel: order.index(package_of(wheel[0]))))
         create_environment(release.path, wheels, system_packages=manifest.get("system_packages", False))
         modes = manifest.get("modes", {})
         for folder in sorted(modes.keys() - {file["path"] for file in manifest["files"]}):
@@ -265,6 +283,9 @@ class Installation:
         needs_gpu = bool(jetson_socs(Path("/"))) and not self.choices.force
         answers = checks.run_trials(release.path, manifest, seconds, needs_gpu=needs_gpu)
         self._require_kept_satisfied(release, manifest)
+        for (earlier, later), names in self._overwritten(release, manifest).items():
+            message = f"{later} overwrites modules of {earlier}: {listed(names)}"
+            events.report(warning("modules-shared", message, f"If {earlier} is no longer needed, deploy with --fresh."))
         for name in keeping.applications_of(release.path, manifest):
             if wheel := wheel_of(name, manifest):
                 kept_from = None if name in self.sent["packages"] else self.releases.link

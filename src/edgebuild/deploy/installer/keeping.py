@@ -12,7 +12,7 @@ from edgebuild.core.errors import InstallError
 from edgebuild.core.files import sha256_of
 from edgebuild.core.receipts import Receipt, content_of
 from edgebuild.deploy.installer import distributions, model_folder, permissions
-from edgebuild.deploy.installer.manifest import MANIFEST, File, Manifest, model_files, wheel_of
+from edgebuild.deploy.installer.manifest import MANIFEST, File, Manifest, model_files, package_of, wheel_of
 from edgebuild.deploy.installer.release import Release, Venv, sees_system_packages
 from edgebuild.deploy.installer.store import Store
 
@@ -31,12 +31,10 @@ def applications_of(environment: Path, manifest: Manifest | None) -> list[str]:
 def with_kept(new: Manifest, environment: Path, before: Manifest) -> Manifest:
     """`new`, with all of `before` that it does not replace. `before` describes `environment`."""
     applications = _not_replaced(applications_of(environment, before), new)
-    packages, files = dict(new["packages"]), list(new["files"])
-    for name in sorted(_needed(applications, environment, new)):
-        wheel = wheel_of(name, before)
-        if wheel:
-            packages[name] = before["packages"][name]
-            files.append(wheel)
+    needed = _needed(applications, environment, new)
+    kept = [file for file in before["files"] if package_of(file["path"]) in needed]
+    packages = {**new["packages"], **{name: before["packages"][name] for name in needed if wheel_of(name, before)}}
+    files = [*kept, *new["files"]]
     merged = {**new, "packages": packages, "files": files, "system_packages": sees_system_packages(environment)}
     merged.pop("relies_on", None)
     if "applications" in new:

@@ -44,11 +44,19 @@ def model_files(manifest: Manifest) -> list[File]:
 
 
 def wheel_of(name: str, manifest: Manifest) -> File | None:
-    for file in manifest["files"]:
-        folder, _, filename = file["path"].partition("/")
-        if folder == "wheels" and normalised(filename.partition("-")[0]) == name:
-            return dict(file)
-    return None
+    return next((dict(file) for file in manifest["files"] if package_of(file["path"]) == name), None)
+
+
+def in_order(manifest: Manifest) -> list[str]:
+    """Its packages as they are installed. Of two with the same file the later wins, so the user's own come last."""
+    wheels = [file["path"] for file in manifest["files"] if file["path"].startswith("wheels/")]
+    return sorted(map(package_of, wheels), key=lambda name: name in manifest.get("applications", ()))
+
+
+def package_of(path: str) -> str:
+    """Empty unless the file of a manifest is a wheel."""
+    folder, _, filename = path.partition("/")
+    return normalised(filename.partition("-")[0]) if folder == "wheels" else ""
 
 
 def identity(manifest: Manifest) -> object:

@@ -47,7 +47,8 @@ def roll_back(venv: str, way: Way) -> dict[str, Any]:
         if way.to:
             history.begin(way.attempt or history.local_attempt(way.to), current.number)
             if changed:
-                history.change(target.number, current.number)  # as a deployment that is undone, which --undo redoes
+                # Forward, it is a deployment. Back, it is one that is undone, which --undo redoes.
+                history.change(*sorted([target.number, current.number]))
             else:
                 history.repeat()
         changes = status.changes(current, target) + history.carry_check(current, target)

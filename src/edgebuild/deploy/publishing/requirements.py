@@ -16,7 +16,7 @@ from edgebuild.deploy.publishing.index import Index, Upload
 from edgebuild.deploy.publishing.public import PublicIndex
 from edgebuild.targets.binary.wheel import Wheel, read_wheel
 from edgebuild.targets.distributions import CUDA_GENAI, GENAI_DISTRIBUTIONS, ORT_DISTRIBUTIONS, family
-from edgebuild.wheels.builds import mixed_builds
+from edgebuild.wheels.builds import mixed_builds, shared_modules
 from edgebuild.wheels.companions import check_complete, info_of, with_companions
 from edgebuild.wheels.in_force import in_force
 from edgebuild.wheels.requirements import genai_pins
@@ -95,6 +95,10 @@ def update_current(
     _note_passed_over(named, chosen)
     wheels = [read_wheel(index.source(entry)) for entry in chosen]
     _require_unmixed(wheels)
+    for (one, other), modules in shared_modules({wheel.name: info_of(wheel) for wheel in wheels}).items():
+        message = f"pip installs both {one} and {other}, and either may overwrite the other's {some(modules)}."
+        fix = "To retire a name, publish a last version of it that has no modules."
+        events.report(warning("modules-shared", message, fix))
     names = {wheel.name for wheel in wheels}
     has_genai = not names.isdisjoint(GENAI_DISTRIBUTIONS)
 
