@@ -1,18 +1,23 @@
 """`serve` when its worker is slow, crashes or hangs, and when it is told to stop."""
 
+import asyncio
 import http.client
 import json
 import os
 import re
 import signal
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from unittest.mock import Mock
 
 import openai
 import pytest
 from huggingface_hub import InferenceClient
 from huggingface_hub.errors import GenerationError
 
+from edgebuild_runtime.server import supervisor
+from edgebuild_runtime.server.settings import Settings
 from tests.support.builds import is_running, wait_until
 from tests.support.models import NEWEST, genai_python, smollm2, tiny_model
 from tests.support.pictures import BLUE, GREEN, RED
@@ -139,6 +144,27 @@ def test_a_hung_worker_fails_its_request_and_a_model_that_no_longer_loads_ends_t
         assert server.send("POST", "/invocations", json={"inputs": "Hello"}).status_code == 503
         assert server.process.wait(60) == 7
         assert "error[worker-failed]" in server.log
+
+
+@pytest.mark.parametrize("turns", range(4))
+def test_a_second_signal_ends_the_server_though_a_request_has_just_arrived(turns, monkeypatch):
+    killed = threading.Event()
+    frozen = Mock(generate=lambda *_: killed.wait(10) and (), kill=killed.set)
+    monkeypatch.setattr(supervisor, "Worker", Mock(return_value=frozen))
+
+    async def stop_twice():
+        ready = asyncio.Event()
+        subject = supervisor.Supervisor(Settings(), Mock(), "/bin/python", Mock(), lambda _: ready.set())
+        running = asyncio.ensure_future(subject.run())
+        await ready.wait()
+        subject.submit(supervisor.Job(Mock(), Mock()))
+        for _ in range(turns):
+            await asyncio.sleep(0)
+        subject.stop()
+        subject.stop()
+        return (await asyncio.wait([running], timeout=10))[1]
+
+    assert not asyncio.run(stop_twice())
 
 
 @pytest.mark.parametrize("signals", [1, 2])

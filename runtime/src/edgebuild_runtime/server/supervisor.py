@@ -228,8 +228,10 @@ class Supervisor:
             if self._waiting:
                 return self._waiting.popleft()
             self._wake.clear()
-            with contextlib.suppress(asyncio.TimeoutError):
-                await asyncio.wait_for(self._wake.wait(), _PAUSE_SECONDS)
+            # Before Python 3.12, wait_for loses a cancellation that comes together with its result.
+            alarm = asyncio.get_running_loop().call_later(_PAUSE_SECONDS, self._wake.set)
+            await self._wake.wait()
+            alarm.cancel()
 
     async def _run_job(self, job: Job, worker: Worker) -> None:
         loop, began = asyncio.get_running_loop(), time.monotonic()
