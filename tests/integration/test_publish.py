@@ -494,6 +494,23 @@ def test_two_names_for_one_module_are_warned_of_until_one_is_retired(public, tmp
     assert (codes_of(old, new), codes_of(pure_wheel(tmp_path, "old", "2", {}))) == (["modules-shared"], [])
 
 
+@pytest.mark.parametrize("over_http", [False, True])
+def test_a_sites_own_package_never_comes_from_the_public_index_but_a_copy_does(over_http, public, tmp_path):
+    indexes.publish(public, "base", "1")
+    folder = publish(pure_wheel(tmp_path, "own", "1", {}, ["base"])).index
+    for name in ("base", "own", "given"):
+        indexes.publish(public, name, "9")
+    with indexes.serving(folder) as served:
+        wheelhouse = Wheelhouse.of(
+            named_target("orin-jp6.2"), Cache.default(), also=served.url if over_http else str(folder)
+        )
+        assert [each.version for each in wheelhouse.choose([], ["base>=2"], {})] == ["9"]
+        for requirement in ("own>=2", "given"):
+            with pytest.raises(api.DownloadError) as refusal:
+                wheelhouse.choose([], [requirement], {}, private=["given"])
+            assert "could be a stranger's" in refusal.value.findings[-1].message
+
+
 def test_going_back_to_a_version_that_another_wheel_rejects_changes_nothing(public, tmp_path):
     publish(compiled("1.0"), compiled("2.0"), compiled(name="app", metadata="Requires-Dist: fast>=2\n"))
     before = snapshot(tmp_path / "site")

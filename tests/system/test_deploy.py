@@ -195,6 +195,11 @@ def test_a_library_follows_the_index_and_otherwise_stays_as_the_device_has_it(de
     )
     newer = pure_wheel(tmp_path, "app", "3", {"app.py": ""}, ["own-lib", "six"])
     assert release_of(edgebuild("deploy", *device.flags, "--wheel", newer))["changes"] == ["app 1 becomes 3"]
+    pinned = pure_wheel(tmp_path, "app", "4", {"app.py": ""}, ["own-lib==2"])
+    assert (
+        "own-lib 2, which is yanked"
+        in edgebuild("deploy", *flags, "--wheel", pinned).finding("wheel-yanked")["message"]
+    )
 
 
 def test_extras_and_bounds_on_onnxruntime_hold_between_what_is_sent_and_what_is_kept(device, tmp_path):

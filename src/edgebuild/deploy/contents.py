@@ -74,6 +74,7 @@ def _wheels_to_ship(ready: ShippingPlan, kept: Kept, cache: Cache) -> tuple[list
             events.report(numpy_conflict())
     wheels += wheelhouse.downloaded(dependencies)
     events.report(*kept.passed_over(wheelhouse, sent={wheel.name for wheel in wheels}))
+    events.report(*kept.withdrawn(dependencies, wheelhouse))
     require(list(_check_stack(wheels, kept, wheelhouse.target)), force=ready.force)
     folders = loader_folders(plan.target, plan.toolkit)
     if folders and ready.kept.packages.keys().isdisjoint(GENAI_DISTRIBUTIONS):  # a genai that is kept keeps its own
@@ -96,10 +97,12 @@ def _check_stack(wheels: list[Wheel], kept: Kept, target: Compatibility) -> Iter
 def _dependencies(
     wheels: list[Wheel], requirements: list[str], kept: Kept, wheelhouse: Wheelhouse
 ) -> list[ProjectVersion]:
-    dependencies = wheelhouse.choose(wheels, requirements, kept.packages, spare=kept.spare)
+    dependencies = wheelhouse.choose(wheels, requirements, kept.packages, spare=kept.spare, private=kept.own)
     if limits := kept.limits_on(dependencies):
         try:
-            return wheelhouse.choose(wheels, [*requirements, *limits], kept.packages, spare=kept.spare)
+            return wheelhouse.choose(
+                wheels, [*requirements, *limits], kept.packages, spare=kept.spare, private=kept.own
+            )
         except DownloadError as failure:
             failure.findings.append(kept.blame(limits))
             raise

@@ -45,6 +45,11 @@ class Kept:
             spare=tuple(spare_version(*library) for library in libraries),
         )
 
+    @property
+    def own(self) -> list[str]:
+        """What the user gave or installed. It stays until they give another."""
+        return sorted(self.packages.keys() - STACK - {"numpy"})
+
     def following(self, wheelhouse: Wheelhouse) -> list[str]:
         """The requirements on packages that the user's index has. Those follow it, though the application stays."""
         names = set(map(name_in, self.requirements)) - self.packages.keys() - STACK
@@ -52,11 +57,21 @@ class Kept:
         return [text for text in self.requirements if name_in(text) in there]
 
     def passed_over(self, wheelhouse: Wheelhouse, sent: set[str]) -> Iterator[Finding]:
-        """What the user gave or installed stays until they give another."""
-        for name in sorted(self.packages.keys() - STACK - {"numpy"} - sent):
+        for name in sorted(set(self.own) - sent):
             if (current := wheelhouse.current_on_also(name)) not in (None, self.packages[name]):
                 message = f"The device keeps {name} {self.packages[name]}, though the index's current one is {current}."
                 yield warning("wheel-passed-over", message, "To take that, give its file with --wheel.")
+
+    def withdrawn(self, chosen: Sequence[ProjectVersion], wheelhouse: Wheelhouse) -> Iterator[Finding]:
+        """A requirement may allow no other version."""
+        needed = set(map(name_in, self.requirements))
+        versions = {
+            each.name: each.version for each in (*(each for each in self.spare if each.name in needed), *chosen)
+        }
+        for name, version in sorted(versions.items()):
+            if wheelhouse.is_yanked_on_also(name, version):
+                message = f"The release has {name} {version}, which is yanked on the index, as no other version suits."
+                yield warning("wheel-yanked", message, f"Deploy an application that allows the current {name}.")
 
     def limits_on(self, chosen: Sequence[ProjectVersion]) -> list[str]:
         """The requirements on packages that the new release brings itself. The others stay as they are."""
@@ -64,6 +79,6 @@ class Kept:
         return [text for text in self.requirements if name_in(text) in names]
 
     def blame(self, limits: Sequence[str]) -> Finding:
-        names = sorted(self.packages.keys() - STACK or self.packages)
+        names = self.own or sorted(self.packages)
         message = f"The device keeps {listed(names, _NAMES_LISTED)}.\nThese need {listed(limits)}."
         return note("application-conflict", message, "Give newer wheels of them, remove them there, or give --fresh.")

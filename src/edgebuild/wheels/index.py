@@ -1,7 +1,9 @@
 """Package indexes: the links on their pages, in HTML (PEP 503) or JSON (PEP 691), and getting a file."""
 
+import contextlib
 import functools
 import ipaddress
+import json
 import os
 import re
 import shutil
@@ -16,7 +18,7 @@ from packaging.utils import canonicalize_name
 
 from edgebuild.core import events
 from edgebuild.core.credentials import public_url
-from edgebuild.core.errors import DownloadError
+from edgebuild.core.errors import DownloadError, InputError
 from edgebuild.core.files import read_limited, replacing, sha256_of
 from edgebuild.wheels.pip_settings import PipSettings, read_pip_settings
 
@@ -26,6 +28,7 @@ if TYPE_CHECKING:
 
 ARCHIVE_SUFFIXES = (".whl", ".tar.gz", ".zip")
 FILE_LIMIT = 8 * 2**30
+CATALOGUE = "catalogue.json"
 PAGE_LIMIT = 64 * 2**20
 
 
@@ -157,6 +160,21 @@ class IndexClient:
             return self._transport.small_file(address)
         is_there = path.is_file() and not link.base.startswith("http")
         return read_limited(path, PAGE_LIMIT, "file of an index") if is_there else b""
+
+    def public_copies(self, index: str) -> set[str]:
+        """The projects that an index made by `publish` holds only as copies of public ones."""
+        address = urlsplit(index)
+        folder = local_path(index)
+        with contextlib.suppress(DownloadError, InputError, ValueError, KeyError, TypeError):
+            if folder:
+                content = read_limited(folder / CATALOGUE, PAGE_LIMIT, "catalogue of an index")
+            else:
+                content = self._transport.small_file(
+                    address._replace(path=f"{address.path.rstrip('/')}/{CATALOGUE}").geturl()
+                )
+            entries = json.loads(content)["entries"]
+            return {each["name"] for each in entries} - {each["name"] for each in entries if not each["is_dependency"]}
+        return set()
 
     @functools.cached_property
     def _settings(self) -> PipSettings:

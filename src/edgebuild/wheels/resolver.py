@@ -140,6 +140,7 @@ class UnsatisfiableError(DownloadError):
             f"No set of wheels for {target} meets these requirements.\n{reasons}",
             "Check pip's settings and the versions of the wheels that you gave; or give the missing wheel as a file.",
         )
+        self.projects = {cause.requirement.name for cause in causes}
         self.unmet = sorted({str(cause.requirement) for cause in causes})
 
 

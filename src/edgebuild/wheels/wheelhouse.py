@@ -8,7 +8,7 @@ import contextlib
 import dataclasses
 import functools
 import importlib.metadata
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import chain
 from pathlib import Path
 
@@ -21,6 +21,7 @@ from edgebuild.core.cache import Cache, fingerprint
 from edgebuild.core.credentials import public_url
 from edgebuild.core.errors import DownloadError, InputError
 from edgebuild.core.files import write_atomically
+from edgebuild.core.findings import listed, note
 from edgebuild.core.versions import allows_python
 from edgebuild.targets.binary.wheel import Wheel, read_wheel
 from edgebuild.targets.distributions import GPU_SPECIFIC
@@ -47,7 +48,7 @@ class Wheelhouse:
         self.cache = cache
         self._also = also
         self._withheld = withheld
-        self._index_of: dict[IndexFile, str] = {}
+        self._index_of: dict[IndexFile, str | None] = {}
         self._client = IndexClient()
         self._candidates: dict[IndexFile, ProjectVersion] = {}
 
@@ -158,8 +159,12 @@ class Wheelhouse:
         *,
         without: Collection[str] = (),
         spare: Sequence[ProjectVersion] = (),
+        private: Collection[str] = (),
     ) -> list[ProjectVersion]:
-        """The versions of `dependencies`. A `spare` one comes after those of `also`, and before the public ones."""
+        """The versions of `dependencies`. A `spare` one comes after those of `also`, and before the public ones.
+
+        pip's sources are not asked for what is `private`, or for the own packages of `also`.
+        """
         spares = {each.name: each for each in spare}
         kept = {name: _installed(name, version, search_path) for name, version in installed.items()}
         kept |= {name: _only_extras(spares[name]) for name in kept.keys() & spares.keys()}
@@ -176,12 +181,32 @@ class Wheelhouse:
             if name not in without and not (name in present and versions.contains(present[name], prereleases=True)):
                 raise _other_build(wheel, name, versions, present.get(name))
         # The cache goes first, so that a repeated command asks none of pip's sources even where it has to backtrack.
+        kept_in: set[str] = set()
+
+        def may_be_public(name: str) -> bool:
+            if name in private or self._is_own_on_also(name):
+                kept_in.add(name)
+            return name not in kept_in
+
         try:
-            return resolve(problem, functools.partial(self._cached_candidates, problem))
+            return resolve(problem, functools.partial(self._cached_candidates, problem, may_be_public))
         except UnsatisfiableError as failure:
             if not self._can_reach(self._also):
                 self.cache.require_network(f"{' and '.join(failure.unmet)}, and perhaps more")
-            return resolve(problem, functools.partial(self._all_candidates, problem))
+        try:
+            return resolve(problem, functools.partial(self._all_candidates, problem, may_be_public))
+        except UnsatisfiableError as failure:
+            if names := sorted(kept_in & failure.projects):
+                message = f"No public {listed(names)} is taken in place of your own, since that could be a stranger's."
+                failure.findings.append(
+                    note("wheel-passed-over", message, "Publish a version that suits, or give it with --wheel.")
+                )
+            raise
+
+    def is_yanked_on_also(self, name: str, version: str) -> bool:
+        links = self._links_on_also(name)
+        offered = {file.version for file in self._suitable(link for link in links if not link.yanked)}
+        return version in {file.version for file in self._suitable(links)} - offered
 
     def downloaded(self, chosen: Iterable[ProjectVersion]) -> list[Wheel]:
         return [self.download(each.file, self._index_of.get(each.file)) for each in chosen if each.file]
@@ -204,7 +229,9 @@ class Wheelhouse:
                 return wheel
         return None
 
-    def _cached_candidates(self, problem: Problem, name: str, specifier: SpecifierSet) -> Iterable[ProjectVersion]:
+    def _cached_candidates(
+        self, problem: Problem, may_be_public: Callable[[str], bool], name: str, specifier: SpecifierSet
+    ) -> Iterable[ProjectVersion]:
         present, spare = problem.installed.get(name), problem.spare.get(name)
         if present and present.meets(specifier) and not self.cache.offline:
             return []  # sparing a download is no reason to replace what is installed
@@ -212,10 +239,12 @@ class Wheelhouse:
             return map(self._candidate, own)
         if spare and spare.meets(specifier) and not self.cache.offline:
             return [spare]
-        public = [] if name in self._withheld else self._cached(name, specifier)
+        public = self._cached(name, specifier) if name not in self._withheld and may_be_public(name) else []
         return chain(filter(None, [spare]), map(self._candidate, public))
 
-    def _all_candidates(self, problem: Problem, name: str, specifier: SpecifierSet) -> Iterator[ProjectVersion]:
+    def _all_candidates(
+        self, problem: Problem, may_be_public: Callable[[str], bool], name: str, specifier: SpecifierSet
+    ) -> Iterator[ProjectVersion]:
         yield from map(self._candidate, self._from_also(name, specifier))
         yield from filter(None, [problem.spare.get(name)])
         if name in self._withheld:
@@ -223,20 +252,30 @@ class Wheelhouse:
             raise InputError(
                 "dependency-absent", f"{message}\nAn index's {name} could be a stranger's.", "Add it there."
             )
+        if not may_be_public(name):
+            return
         yield from map(self._candidate, self._cached(name, specifier))
         self.cache.require_network(f"{name}{specifier}, and perhaps more")
         yield from map(self._candidate, self._offered(name, specifier))
 
     def _from_also(self, name: str, specifier: SpecifierSet) -> list[IndexFile]:
+        files = self._meeting(specifier, self._links_on_also(name))
+        self._index_of.update(dict.fromkeys(files, self._also))
+        return files
+
+    def _links_on_also(self, name: str) -> list[Link]:
         """It is asked each time, since its owner yanks and adds wheels. The cache stands in only while it is down."""
         if not self._also:
             return []
-        files = self._cached(name, specifier, self._also)
         with contextlib.suppress(DownloadError):  # some also answer with an error for what they lack
-            if self._can_reach(self._also):
-                files = self._offered(name, specifier, self._also)
-        self._index_of.update(dict.fromkeys(files, self._also))
-        return files
+            return self._links(name, self._also)
+        return self._store(self._also).links(name)
+
+    def _is_own_on_also(self, name: str) -> bool:
+        """Offline, that is not known, and no name can leak."""
+        if not (self._also and self._can_reach(self._also) and self._links_on_also(name)):
+            return False
+        return name not in self._client.public_copies(self._also)
 
     def _candidate(self, file: IndexFile) -> ProjectVersion:
         if file not in self._candidates:

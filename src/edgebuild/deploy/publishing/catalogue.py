@@ -13,7 +13,6 @@ from edgebuild.core.files import human_size
 from edgebuild.targets.distributions import GENAI_DISTRIBUTIONS
 
 FORMAT = 1
-CATALOGUE = "catalogue.json"
 
 # These become paths and lines of a requirements file.
 _Word = Annotated[str, msgspec.Meta(pattern=r"^\w[\w.+!-]*\Z")]

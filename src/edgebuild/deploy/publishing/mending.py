@@ -9,9 +9,10 @@ from msgspec import structs
 from edgebuild.core.errors import DownloadError, InputError
 from edgebuild.core.files import sha256_of
 from edgebuild.core.receipts import Receipt
-from edgebuild.deploy.publishing.catalogue import CATALOGUE, ListedWheel
+from edgebuild.deploy.publishing.catalogue import ListedWheel
 from edgebuild.deploy.publishing.index import Index, Upload, public_record
 from edgebuild.targets.binary.wheel import Wheel, read_wheel
+from edgebuild.wheels.index import CATALOGUE
 from edgebuild.wheels.wheelhouse import Wheelhouse
 
 

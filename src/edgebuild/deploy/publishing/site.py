@@ -10,11 +10,12 @@ from edgebuild.core.errors import InputError
 from edgebuild.core.findings import warning
 from edgebuild.core.outputs import draft_in
 from edgebuild.core.receipts import Receipt, content_of
-from edgebuild.deploy.publishing.catalogue import CATALOGUE, PAGE, Catalogue, front_page, index_pages, load_catalogue
+from edgebuild.deploy.publishing.catalogue import PAGE, Catalogue, front_page, index_pages, load_catalogue
 from edgebuild.deploy.publishing.index import Index, public_record
 from edgebuild.deploy.publishing.mending import mend, require_whole, stamp_wheels
 from edgebuild.deploy.publishing.uploads import Batch
 from edgebuild.plan.facts.record import load_record
+from edgebuild.wheels.index import CATALOGUE
 from edgebuild.wheels.wheelhouse import Wheelhouse
 
 _LOCK = ".edgebuild-lock"
