@@ -14,7 +14,7 @@ from edgebuild.targets.named import named_target
 from edgebuild.targets.target import Target
 from edgebuild.wheels.wheelhouse import Wheelhouse
 from tests.support.cli import edgebuild
-from tests.support.indexes import forget_pip_settings, publish, serving
+from tests.support.indexes import forget_pip_settings, link, publish, serving
 from tests.support.parts import make_venv
 
 ORIN = named_target("orin-jp6.2")
@@ -63,6 +63,18 @@ def test_what_other_sources_gave_is_taken_from_the_cache_only_offline(index, tmp
     monkeypatch.delenv("PIP_FIND_LINKS")
     assert chosen("lib", offline=True) == {"lib": "1+fork"}
     assert chosen("lib") == chosen("lib", offline=True) == {"lib": "1"}
+
+
+def test_a_cached_wheel_that_was_yanked_since_is_passed_over_once_its_index_is_asked(index):
+    publish(index, "lib", "1")
+    page = (index / "lib/index.html").read_text()
+    newer = publish(index, "lib", "2")
+    assert chosen("lib") == {"lib": "2"}
+    (index / "lib/index.html").write_text(page)
+    link(newer, yanked="")
+    wheelhouse = Wheelhouse.of(ORIN, Cache.default())
+    assert wheelhouse.finds_yanked(wheelhouse.choose([], ["lib"], {}))
+    assert chosen("lib") == {"lib": "1"}
 
 
 def test_any_opencv_serves_for_the_others_and_no_indexs_replaces_the_compiled_one(index, tmp_path):

@@ -195,6 +195,8 @@ def test_a_library_follows_the_index_and_otherwise_stays_as_the_device_has_it(de
     )
     newer = pure_wheel(tmp_path, "app", "3", {"app.py": ""}, ["own-lib", "six"])
     assert release_of(edgebuild("deploy", *device.flags, "--wheel", newer))["changes"] == ["app 1 becomes 3"]
+    demanding = pure_wheel(tmp_path, "app", "5", {"app.py": ""}, ["own-lib>=9"])
+    assert "No public own-lib" in edgebuild("deploy", *device.flags, "--wheel", demanding, expect=4).stderr
     pinned = pure_wheel(tmp_path, "app", "4", {"app.py": ""}, ["own-lib==2"])
     assert (
         "own-lib 2, which is yanked"

@@ -1,6 +1,7 @@
 """All that one target needs, as a Shipment: wheels, the self-test, perhaps a model, and the tests of them."""
 
 import dataclasses
+import functools
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -50,10 +51,10 @@ PICTURE = f"{SHARED}/red-disc.png"
 _BLOCK_BYTES = 4096
 
 
-def _wheels_to_ship(ready: ShippingPlan, kept: Kept, cache: Cache) -> tuple[list[Wheel], list[str]]:
+def _wheels_to_ship(ready: ShippingPlan, kept: Kept, cache: Cache) -> tuple[list[Wheel], dict[str, list[str]]]:
     """The planned wheels and the user's other ones, audited, with all that they require and the device lacks.
 
-    Also the names of the device's packages that they rely on.
+    Also the `Shipment.notes` on them.
     """
     plan, wheelhouse = ready.plan, ready.wheelhouse(ready.plan.target, cache)
     wheels = ready.prebuilt_wheels(wheelhouse)
@@ -79,7 +80,10 @@ def _wheels_to_ship(ready: ShippingPlan, kept: Kept, cache: Cache) -> tuple[list
     folders = loader_folders(plan.target, plan.toolkit)
     if folders and ready.kept.packages.keys().isdisjoint(GENAI_DISTRIBUTIONS):  # a genai that is kept keeps its own
         wheels.append(loader_wheel(folders, cache))
-    return wheels, [each.name for each in dependencies if not each.file]
+    return wheels, {
+        "relies_on": [each.name for each in dependencies if not each.file],
+        "private": [each.name for each in dependencies if each.file and wheelhouse.is_own_on_also(each.name)],
+    }
 
 
 def _check_stack(wheels: list[Wheel], kept: Kept, target: Compatibility) -> Iterator[Finding]:
@@ -97,12 +101,19 @@ def _check_stack(wheels: list[Wheel], kept: Kept, target: Compatibility) -> Iter
 def _dependencies(
     wheels: list[Wheel], requirements: list[str], kept: Kept, wheelhouse: Wheelhouse
 ) -> list[ProjectVersion]:
-    dependencies = wheelhouse.choose(wheels, requirements, kept.packages, spare=kept.spare, private=kept.own)
+    def choose(wanted: list[str]) -> list[ProjectVersion]:
+        again = functools.partial(
+            wheelhouse.choose, wheels, wanted, kept.packages, spare=kept.spare, private=kept.private
+        )
+        chosen, before = again(), None
+        while chosen != before and wheelhouse.finds_yanked(chosen):
+            chosen, before = again(), chosen
+        return chosen
+
+    dependencies = choose(requirements)
     if limits := kept.limits_on(dependencies):
         try:
-            return wheelhouse.choose(
-                wheels, [*requirements, *limits], kept.packages, spare=kept.spare, private=kept.own
-            )
+            return choose([*requirements, *limits])
         except DownloadError as failure:
             failure.findings.append(kept.blame(limits))
             raise
@@ -112,7 +123,7 @@ def _dependencies(
 def pack(ready: ShippingPlan, keeping: Status | None, cache: Cache) -> Shipment:
     """The wheels suit what the device is `keeping`, which is not sent again."""
     plan = ready.plan
-    wheels, relies_on = _wheels_to_ship(
+    wheels, notes = _wheels_to_ship(
         ready, Kept.of(keeping, ready.given, ready.kept, Compatibility.of(plan.target)), cache
     )
     has_cuda = CUDA_GENAI in {*ready.kept.packages, *(wheel.name for wheel in wheels)}
@@ -158,7 +169,7 @@ def pack(ready: ShippingPlan, keeping: Status | None, cache: Cache) -> Shipment:
         trials={provider: tuple(tests) for provider, tests in trials.items()},
     )
     has_private_wheel = bool(private_modes({wheel.filename: wheel.path for wheel in ready.given}))
-    return Shipment(manifest, lambda file: paths[file.path].open("rb"), has_private_wheel, relies_on)
+    return Shipment(manifest, lambda file: paths[file.path].open("rb"), has_private_wheel, notes)
 
 
 def _needs_if_runnable(survey: Survey, ready: ShippingPlan, cache: Cache) -> tuple[Need, ...]:

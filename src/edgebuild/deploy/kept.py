@@ -22,6 +22,7 @@ class Kept:
     requirements: tuple[str, ...] = ()  # theirs, and those of the packages that they need
     extras: tuple[str, ...] = ()  # those that they ask of a wheel that is given
     spare: tuple[ProjectVersion, ...] = ()  # all its libraries, which stay where a new wheel needs them and they suit
+    from_index: tuple[str, ...] = ()  # those that were the own packages of an --index
 
     @classmethod
     def of(cls, status: Status | None, given: Sequence[Wheel], stack: DeviceStack, target: Compatibility) -> "Kept":
@@ -43,12 +44,17 @@ class Kept:
                 f"{need.name}[{extra}]" for need in needs if need.name in replaced for extra in need.requirement.extras
             ),
             spare=tuple(spare_version(*library) for library in libraries),
+            from_index=status.private,
         )
 
     @property
     def own(self) -> list[str]:
         """What the user gave or installed. It stays until they give another."""
         return sorted(self.packages.keys() - STACK - {"numpy"})
+
+    @property
+    def private(self) -> list[str]:
+        return [*self.own, *self.from_index]
 
     def following(self, wheelhouse: Wheelhouse) -> list[str]:
         """The requirements on packages that the user's index has. Those follow it, though the application stays."""

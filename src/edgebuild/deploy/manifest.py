@@ -1,8 +1,8 @@
 """The manifest: all that a release holds, with hashes, and what it needs of a device."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import IO, Any
 
 import msgspec
@@ -88,4 +88,5 @@ class Shipment:
     manifest: Manifest
     read: Callable[[File], AbstractContextManager[IO[bytes]]]
     has_private_wheel: bool = False
-    relies_on: Sequence[str] = ()  # the packages that it leaves out, since the device has them
+    # What only `deploy` adds to a manifest. It `relies_on` packages of the device, and the `private` came from --index.
+    notes: Mapping[str, Sequence[str]] = field(default_factory=dict)

@@ -42,6 +42,7 @@ class Status(msgspec.Struct, frozen=True):
     brought: frozenset[str] = frozenset()  # those that the last deployment added
     stack: DeviceStack = DeviceStack()
     libraries: tuple[tuple[str, str, tuple[str, ...]], ...] = ()  # each other package, its version and requirements
+    private: tuple[str, ...] = ()  # those of them that came from an index of the user's
     attempt: Attempt | None = None
     changed_at: float = 0
     service: ServiceState = ServiceState()

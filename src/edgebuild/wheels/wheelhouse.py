@@ -50,6 +50,7 @@ class Wheelhouse:
         self._withheld = withheld
         self._index_of: dict[IndexFile, str | None] = {}
         self._client = IndexClient()
+        self._public_copies = functools.cache(self._client.public_copies)
         self._candidates: dict[IndexFile, ProjectVersion] = {}
 
     @classmethod
@@ -184,7 +185,7 @@ class Wheelhouse:
         kept_in: set[str] = set()
 
         def may_be_public(name: str) -> bool:
-            if name in private or self._is_own_on_also(name):
+            if name in private or self.is_own_on_also(name):
                 kept_in.add(name)
             return name not in kept_in
 
@@ -199,9 +200,17 @@ class Wheelhouse:
             if names := sorted(kept_in & failure.projects):
                 message = f"No public {listed(names)} is taken in place of your own, since that could be a stranger's."
                 failure.findings.append(
-                    note("wheel-passed-over", message, "Publish a version that suits, or give it with --wheel.")
+                    note("wheel-passed-over", message, "Give a version that suits, by --index or --wheel.")
                 )
             raise
+
+    def finds_yanked(self, chosen: Iterable[ProjectVersion]) -> bool:
+        """Ask pip's sources about those from the cache. If one was yanked since, `choose` now passes it over."""
+        files = [each.file for each in chosen if each.file and each.file not in self._index_of]
+        with contextlib.suppress(DownloadError):  # the cache stands in while they are down
+            links = [link for file in files for link in self._links(file.name, None)]
+            return not {link.filename for link in links if link.yanked}.isdisjoint(file.filename for file in files)
+        return False
 
     def is_yanked_on_also(self, name: str, version: str) -> bool:
         links = self._links_on_also(name)
@@ -271,11 +280,11 @@ class Wheelhouse:
             return self._links(name, self._also)
         return self._store(self._also).links(name)
 
-    def _is_own_on_also(self, name: str) -> bool:
+    def is_own_on_also(self, name: str) -> bool:
         """Offline, that is not known, and no name can leak."""
         if not (self._also and self._can_reach(self._also) and self._links_on_also(name)):
             return False
-        return name not in self._client.public_copies(self._also)
+        return name not in self._public_copies(self._also)
 
     def _candidate(self, file: IndexFile) -> ProjectVersion:
         if file not in self._candidates:

@@ -202,6 +202,9 @@ class Installation:
             changes.append(f"the check no longer runs: {shlex.join(dropped)}")
         if before:
             events.say("\n  ".join(["What changes:", *(changes or ["only files of edgebuild's own"])]))
+        else:
+            packages = ", ".join(f"{name} {version}" for name, version in sorted(manifest["packages"].items()))
+            events.say(f"Its packages: {packages}")
         if before and (model := status.model_of(before)) and not manifest["model"]:
             message = f"The release before had the model {model}, and this one has none."
             fix = "If programs need it, roll back, or deploy again with --model."

@@ -37,6 +37,7 @@ def with_kept(new: Manifest, environment: Path, before: Manifest) -> Manifest:
     files = [*kept, *new["files"]]
     merged = {**new, "packages": packages, "files": files, "system_packages": sees_system_packages(environment)}
     merged.pop("relies_on", None)
+    merged["private"] = sorted(packages.keys() & {*new.get("private", ()), *before.get("private", ())})
     if "applications" in new:
         merged["applications"] = sorted({*new["applications"], *applications})
     if before["model"] and not model_files(new):

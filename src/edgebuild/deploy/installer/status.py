@@ -44,6 +44,7 @@ def status(venv: str, attempt: Attempt | None = None) -> dict[str, Any]:
         "releases": others,
         "stack": _stack(keepable, site),
         "libraries": [each[:3] for each in keepable if each.name not in distributions.STACK],
+        "private": (Venv(releases.link).manifest or {}).get("private", []),
         "attempt": history.attempt,
         "changed_at": history.changed_at,
         "service": Service(releases.link).state(),
