@@ -694,7 +694,8 @@ def test_the_new_wheels_are_held_to_what_the_kept_application_requires(venv):
     deploy(shipment(given=[app], needed=[wheel("lib")]), venv)
     status, newer = INSTALLER.status(str(venv)), [ProjectVersion("lib", "2", list, file=Mock())]
     assert Kept.of(status, [], DeviceStack(), ANY).limits_on(newer) == ["lib<2"]
-    assert Kept.of(status, [read_wheel(app)], DeviceStack(), ANY).limits_on(newer) == []
+    replaced = Kept.of(status, [read_wheel(app)], DeviceStack(), ANY)
+    assert (replaced.limits_on(newer), replaced) == ([], Kept(spare=replaced.spare))
 
 
 def test_a_bundle_with_another_build_of_what_the_application_was_compiled_against_is_refused(venv):

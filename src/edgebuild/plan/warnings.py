@@ -59,9 +59,11 @@ def _unused_defines(request: Request, selection: Selection) -> Iterator[Finding]
 
 def _unused_flags(request: Request, selection: Selection, plan: Plan) -> Iterator[Finding]:
     for flag, why in _reasons_for_no_effect(request, selection, plan).items():
-        if flag == "--index" and request.has_flag(flag) and not request.may_compile:
+        if not request.has_flag(flag):
+            continue
+        if flag == "--index" and not request.may_compile:
             yield note("flag-unused", f"--index is used only for dependencies, not for genai or ONNX Runtime: {why}.")
-        elif request.has_flag(flag):
+        else:
             yield warning("flag-unused", f"{flag} has no effect: {why}.")
 
 

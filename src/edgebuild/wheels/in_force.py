@@ -1,14 +1,13 @@
 """The requirements that hold among a set of packages on a target, with the extras that they ask of each other."""
 
-import contextlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from packaging.requirements import InvalidRequirement, Requirement
+from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from edgebuild.targets.distributions import GENAI_DISTRIBUTIONS, ORT_DISTRIBUTIONS, family
-from edgebuild.wheels.resolver import Compatibility
+from edgebuild.wheels.resolver import Compatibility, is_requirement
 
 
 class InForce(NamedTuple):
@@ -37,16 +36,10 @@ def in_force(roots: Iterable[str], requires: Mapping[str, Sequence[str]], target
     seen = set(waiting)
     while waiting:
         by, extra = waiting.pop()
-        for requirement in valid_requirements(requires.get(by, ())):
+        for requirement in map(Requirement, filter(is_requirement, requires.get(by, ()))):
             if target.applies(requirement, extra) and not (extra and target.applies(requirement, "")):
                 name, requirement.marker = canonicalize_name(requirement.name), None
                 yield InForce(by, name, requirement)
                 reached = {(name, canonicalize_name(each)) for each in ("", *requirement.extras)}
                 waiting += sorted(reached - seen)
                 seen |= reached
-
-
-def valid_requirements(lines: Iterable[str]) -> Iterator[Requirement]:
-    for line in lines:
-        with contextlib.suppress(InvalidRequirement):
-            yield Requirement(line)

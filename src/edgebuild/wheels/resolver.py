@@ -186,6 +186,14 @@ def resolve(problem: Problem, find: Finder) -> list[ProjectVersion]:
     return [candidate for candidate in chosen if candidate.file or not problem.has(candidate.name)]
 
 
+def is_requirement(requirement: str) -> bool:
+    try:
+        Requirement(requirement)
+    except InvalidRequirement:
+        return False
+    return True
+
+
 def parse_requirement(text: str) -> Requirement:
     try:
         return Requirement(text)

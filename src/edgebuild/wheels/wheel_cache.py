@@ -11,9 +11,7 @@ from edgebuild.core.credentials import public_url
 from edgebuild.core.errors import DownloadError, file_errors_as
 from edgebuild.core.files import write_atomically
 from edgebuild.wheels.index import Link, local_path
-from edgebuild.wheels.resolver import (
-    Compatibility,
-)
+from edgebuild.wheels.resolver import Compatibility
 
 AREA = "wheels"
 _YANKED = ".yanked"

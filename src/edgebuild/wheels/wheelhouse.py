@@ -12,7 +12,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from itertools import chain
 from pathlib import Path
 
-from packaging.requirements import InvalidRequirement, Requirement
+from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name, parse_sdist_filename, parse_wheel_filename
 from packaging.version import Version
@@ -32,6 +32,7 @@ from edgebuild.wheels.resolver import (
     Problem,
     ProjectVersion,
     UnsatisfiableError,
+    is_requirement,
     parse_requirement,
     resolve,
 )
@@ -181,7 +182,6 @@ class Wheelhouse:
         for wheel, name, versions in self.compiled_against(wheels):
             if name not in without and not (name in present and versions.contains(present[name], prereleases=True)):
                 raise _other_build(wheel, name, versions, present.get(name))
-        # The cache goes first, so that a repeated command asks none of pip's sources even where it has to backtrack.
         kept_in: set[str] = set()
 
         def may_be_public(name: str) -> bool:
@@ -189,6 +189,7 @@ class Wheelhouse:
                 kept_in.add(name)
             return name not in kept_in
 
+        # The cache goes first, so that a repeated command asks none of pip's sources even where it has to backtrack.
         try:
             return resolve(problem, functools.partial(self._cached_candidates, problem, may_be_public))
         except UnsatisfiableError as failure:
@@ -224,7 +225,7 @@ class Wheelhouse:
         """What wheels that were compiled for one machine ask of its own torch. No public build may take its place."""
         for wheel in wheels:
             if any(tag.platform.startswith("linux_") for tag in wheel.tags):
-                for requirement in map(Requirement, filter(_is_valid, wheel.requires)):
+                for requirement in map(Requirement, filter(is_requirement, wheel.requires)):
                     name = canonicalize_name(requirement.name)
                     if name in GPU_SPECIFIC and self.target.applies(requirement, extra=""):
                         yield wheel, name, requirement.specifier
@@ -297,7 +298,7 @@ class Wheelhouse:
         wheel = self.download(file, self._index_of.get(file))
         if wheel.name != file.name or Version(wheel.version) != Version(file.version):
             return None
-        if not allows_python(wheel.requires_python, self.python) or not all(map(_is_valid, wheel.requires)):
+        if not allows_python(wheel.requires_python, self.python) or not all(map(is_requirement, wheel.requires)):
             return None
         return wheel.requires
 
@@ -375,7 +376,7 @@ def _given(wheel: Wheel) -> ProjectVersion:
 
 
 def spare_version(name: str, version: str, requires: Iterable[str]) -> ProjectVersion:
-    valid = list(filter(_is_valid, requires))
+    valid = list(filter(is_requirement, requires))
     return ProjectVersion(name, version, lambda: valid)
 
 
@@ -389,18 +390,10 @@ def _only_extras(kept: ProjectVersion) -> ProjectVersion:
 def _installed(name: str, version: str, search_path: Sequence[str]) -> ProjectVersion:
     def requires() -> list[str]:
         for distribution in importlib.metadata.distributions(name=name, path=list(search_path)):
-            return list(filter(_is_valid, distribution.requires or ()))
+            return list(filter(is_requirement, distribution.requires or ()))
         return []
 
     return ProjectVersion(name, version, requires)
-
-
-def _is_valid(requirement: str) -> bool:
-    try:
-        Requirement(requirement)
-    except InvalidRequirement:
-        return False
-    return True
 
 
 def _filtered(specifier: SpecifierSet, files: Sequence[IndexFile]) -> list[IndexFile]:

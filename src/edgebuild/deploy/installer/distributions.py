@@ -23,7 +23,7 @@ ORT_AND_GENAI = ("onnxruntime", "onnxruntime-gpu", "onnxruntime-genai", "onnxrun
 STACK = frozenset({*ORT_AND_GENAI, "pip", LOADER_PATH, RUNTIME})
 _FAMILIES = (r"opencv(-contrib)?-python(-headless)?", r"onnxruntime(-gpu)?", r"onnxruntime-genai(-cuda)?")
 _EDITS = "edgebuild-edits.json"
-_WRITTEN_BY_INSTALLERS = ("INSTALLER", "RECORD", "REQUESTED")
+WRITTEN_BY_INSTALLERS = ("INSTALLER", "RECORD", "REQUESTED")
 
 
 class Distribution(NamedTuple):
@@ -167,7 +167,7 @@ def _hash_of(path: Path, _stamp: tuple[int, ...]) -> str:
 
 def _member_for(path: Path, info: Path, environment: Path, scripts: list[str]) -> str | None:
     """None for a file that installing makes anew."""
-    if path.parent.name == "__pycache__" or (path.parent == info and path.name in _WRITTEN_BY_INSTALLERS):
+    if path.parent.name == "__pycache__" or (path.parent == info and path.name in WRITTEN_BY_INSTALLERS):
         return None
     if info.parent in path.parents:
         return str(path.relative_to(info.parent))

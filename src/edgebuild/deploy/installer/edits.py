@@ -226,9 +226,11 @@ def _edits_in_packages(installed: distributions.Distributions, by_pip: set[str],
 
 def _is_as_tools_write_it(environment: Path, name: str) -> bool:
     """The user may write into these too."""
-    with contextlib.suppress(OSError, KeyError):
-        line = re.compile(_LINES_OF_TOOLS[name])
-        return all(map(line.fullmatch, (environment / name).read_text(errors="replace").splitlines()))
+    if name not in _LINES_OF_TOOLS:
+        return False
+    with contextlib.suppress(OSError):
+        lines = (environment / name).read_text(errors="replace").splitlines()
+        return all(re.fullmatch(_LINES_OF_TOOLS[name], line) for line in lines)
     return False
 
 

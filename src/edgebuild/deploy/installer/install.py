@@ -20,11 +20,11 @@ from edgebuild.deploy.installer.manifest import (
     File,
     Manifest,
     identity,
-    in_order,
     jetson_socs,
     misfits,
     package_of,
     wheel_of,
+    wheels_in_order,
 )
 from edgebuild.deploy.installer.release import Release, Venv, create_environment
 from edgebuild.deploy.installer.releases import Releases
@@ -166,7 +166,8 @@ class Installation:
     @staticmethod
     def _overwritten(release: Release, manifest: Manifest) -> dict[tuple[str, str], list[str]]:
         installed = distributions.installed_in(release.path)
-        return shared_modules({name: installed[name].info for name in in_order(manifest) if name in installed})
+        names = [package_of(file["path"]) for file in wheels_in_order(manifest)]
+        return shared_modules({name: installed[name].info for name in names if name in installed})
 
     def _require_space(self, needed: int) -> None:
         free = shutil.disk_usage(self.releases.folder).free
@@ -253,9 +254,7 @@ class Installation:
         edited = set(kept).intersection(edits.changed if edits else ())
         files = [file for file in manifest["files"] if file["path"] not in edited]
         keeping.require_whole(files, store, self.releases.link)
-        wheels = {file["path"]: store.path(file["sha256"]) for file in files if file["path"].startswith("wheels/")}
-        order = in_order(manifest)
-        wheels = dict(sorted(wheels.items(), key=lambda wheel: order.index(package_of(wheel[0]))))
+        wheels = {file["path"]: store.path(file["sha256"]) for file in wheels_in_order(manifest)}
         create_environment(release.path, wheels, system_packages=manifest.get("system_packages", False))
         modes = manifest.get("modes", {})
         for folder in sorted(modes.keys() - {file["path"] for file in manifest["files"]}):

@@ -33,7 +33,8 @@ def with_kept(new: Manifest, environment: Path, before: Manifest) -> Manifest:
     applications = _not_replaced(applications_of(environment, before), new)
     needed = _needed(applications, environment, new)
     kept = [file for file in before["files"] if package_of(file["path"]) in needed]
-    packages = {**new["packages"], **{name: before["packages"][name] for name in needed if wheel_of(name, before)}}
+    names = [package_of(file["path"]) for file in kept]
+    packages = {**new["packages"], **{name: before["packages"][name] for name in names}}
     files = [*kept, *new["files"]]
     merged = {**new, "packages": packages, "files": files, "system_packages": sees_system_packages(environment)}
     merged.pop("relies_on", None)

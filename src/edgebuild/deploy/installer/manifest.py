@@ -47,10 +47,10 @@ def wheel_of(name: str, manifest: Manifest) -> File | None:
     return next((dict(file) for file in manifest["files"] if package_of(file["path"]) == name), None)
 
 
-def in_order(manifest: Manifest) -> list[str]:
-    """Its packages as they are installed. Of two with the same file the later wins, so the user's own come last."""
-    wheels = [file["path"] for file in manifest["files"] if file["path"].startswith("wheels/")]
-    return sorted(map(package_of, wheels), key=lambda name: name in manifest.get("applications", ()))
+def wheels_in_order(manifest: Manifest) -> list[File]:
+    """As they are installed. Of two with the same file the later wins, so the user's own come last."""
+    wheels = [file for file in manifest["files"] if file["path"].startswith("wheels/")]
+    return sorted(wheels, key=lambda file: package_of(file["path"]) in manifest.get("applications", ()))
 
 
 def package_of(path: str) -> str:

@@ -14,6 +14,7 @@ from typing import Iterable, NamedTuple
 
 from edgebuild.core.files import DRAFT, locked
 from edgebuild.core.receipts import RECEIPT, Receipt, content_of, is_same, names_in, read_json
+from edgebuild.deploy.installer.distributions import WRITTEN_BY_INSTALLERS
 from edgebuild.deploy.installer.manifest import MANIFEST, File, Manifest, own_python
 from edgebuild.deploy.installer.service import UNIT, is_written_by_edgebuild
 from edgebuild.deploy.installer.store import LARGE_BYTES
@@ -32,7 +33,7 @@ _FIRST_SEAL = ".seal.json"  # where 0.1.0 noted each file's size and date
 _LEFT = ".left.json"  # the user's changes to the installer's files, as they were when the link left the release
 _REJECTED = ".rejected"
 _COMPILED = re.compile(r"(^|/)__pycache__/([^/]*\.(pyc|nb[ic])(\.\w+)*)?$")  # by Python or Numba
-_NOTE_OF_PIP = re.compile(r"\.dist-info/(INSTALLER|RECORD|REQUESTED)$")
+_NOTE_OF_PIP = re.compile(rf"\.dist-info/({'|'.join(WRITTEN_BY_INSTALLERS)})$")
 _NUMBER = rb"/\d+(?![\w.-])"
 _PATH_FILES = ("*.pth", "*.egg-link", "__editable__*.py")
 _OWN_NOTES = (RECEIPT, f"{RECEIPT}.new", _FIRST_SEAL, _LEFT, _REJECTED)
