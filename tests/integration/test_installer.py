@@ -143,7 +143,8 @@ def test_a_bundle_that_is_cut_or_has_a_wrong_byte_changes_nothing(tmp_path, venv
         (with_manifest(lambda m: m["files"][2].update(sha256="../outside")), "no hash"),
         (with_manifest(lambda m: m["needs"].pop("arch")), "lacks an entry"),
         (with_manifest(lambda m: m["trials"].update(cpu=[])), "lacks an entry"),
-        (with_manifest(lambda m: m.update(format=4)), "format-too-new"),
+        (with_manifest(lambda m: m.update(format=99)), "format-too-new"),
+        (with_manifest(lambda m: m.update(private="lib")), "of the wrong kind"),
         (with_manifest(lambda m: m.update(modes={"model/../..": 0})), "outside the model"),
     ],
 )

@@ -695,7 +695,7 @@ def test_the_new_wheels_are_held_to_what_the_kept_application_requires(venv):
     status, newer = INSTALLER.status(str(venv)), [ProjectVersion("lib", "2", list, file=Mock())]
     assert Kept.of(status, [], DeviceStack(), ANY).limits_on(newer) == ["lib<2"]
     replaced = Kept.of(status, [read_wheel(app)], DeviceStack(), ANY)
-    assert (replaced.limits_on(newer), replaced) == ([], Kept(spare=replaced.spare))
+    assert (replaced.limits_on(newer), replaced) == ([], Kept(spare=replaced.spare, remembered={"app"}))
 
 
 def test_a_bundle_with_another_build_of_what_the_application_was_compiled_against_is_refused(venv):
@@ -890,3 +890,20 @@ def test_status_shows_what_runs_and_what_a_rollback_would_restore(venv):
     assert [
         line.split("  ")[-1].strip() for line in edgebuild("status", "--venv", venv, json=False).stdout.splitlines()
     ] == [*("added 1, app 2", "phi", "absent", "added 1", "release 1: app 1, phi")]
+
+
+def test_a_release_whose_additions_were_all_carried_on_leaves_nothing_behind(venv):
+    deploy(shipment(), venv)
+    tool = pure_wheel(
+        Path.cwd(),
+        "tool",
+        "1",
+        {"tool.py": "", "tool-1.dist-info/entry_points.txt": "[console_scripts]\ntool = tool:main"},
+    )
+    call(parts.python(), "-m", "pip", "--python", venv / "bin/python", "install", "-q", "--no-index", tool)
+    (venv / "bin/activate").write_text((venv / "bin/activate").read_text() + "export CAMERA=1\n")
+    deploy(shipment("2"), venv)
+    assert INSTALLER.roll_back(str(venv)).changes == ("demo 2 becomes 1",)
+    for version in "345":
+        deploy(shipment(version), venv)
+    assert ((venv / "bin/tool").exists(), list(venv.resolve().parent.glob("*.kept"))) == (True, [])

@@ -504,11 +504,14 @@ def test_a_sites_own_package_never_comes_from_the_public_index_but_a_copy_does(o
         wheelhouse = Wheelhouse.of(
             named_target("orin-jp6.2"), Cache.default(), also=served.url if over_http else str(folder)
         )
+        assert [each.version for each in wheelhouse.choose([], ["own"], {})] == ["1", "1"]
         assert [each.version for each in wheelhouse.choose([], ["base>=2"], {})] == ["9"]
         for requirement in ("own>=2", "given"):
             with pytest.raises(api.DownloadError) as refusal:
                 wheelhouse.choose([], [requirement], {}, private=["given"])
             assert "could be a stranger's" in refusal.value.findings[-1].message
+    offline = Wheelhouse.of(named_target("orin-jp6.2"), Cache.default(offline=True), also=wheelhouse.own_index.address)
+    assert [name for name in ("base", "own") if offline.own_index.is_private(name)] == ["own"]
 
 
 def test_going_back_to_a_version_that_another_wheel_rejects_changes_nothing(public, tmp_path):

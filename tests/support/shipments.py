@@ -88,7 +88,7 @@ def install_as_46f725f(shipment, venv, *flags):
     """With the installer of a bundle that that commit wrote."""
     bundle = venv.with_name("earlier.bundle")
     write_bundle(bundle, shipment)
-    earlier_format = to_json(msgspec.structs.replace(shipment.manifest, format=2))
+    earlier_format = to_json(msgspec.structs.replace(shipment.manifest, format=2, private=msgspec.UNSET))
     with zipfile.ZipFile(DATA / "formats/bundle-2-46f725f.bundle") as sample:
         earlier = {"install.py": sample.read("install.py"), "manifest.json": earlier_format}
     rezip(bundle, lambda members: members.update(earlier))

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import parts, roots
+from tests.support import indexes, parts, roots
 from tests.support.binaries import c_library, pack
 from tests.support.builds import wait_until
 from tests.support.cli import EDGEBUILD, edgebuild
@@ -169,7 +169,7 @@ def test_one_device_failing_leaves_the_others_done_and_itself_as_it_was(device, 
         assert (run.codes.count("host-unreachable"), in_use(other.home / "genai")) == (1, "1")
 
 
-def test_a_library_follows_the_index_and_otherwise_stays_as_the_device_has_it(device, tmp_path):
+def test_a_library_follows_the_index_and_otherwise_stays_as_the_device_has_it(device, tmp_path, monkeypatch):
     def publish(*flags):
         edgebuild("publish", "--python", parts.python(), "--output", "site", *flags)
 
@@ -202,6 +202,14 @@ def test_a_library_follows_the_index_and_otherwise_stays_as_the_device_has_it(de
         "own-lib 2, which is yanked"
         in edgebuild("deploy", *flags, "--wheel", pinned).finding("wheel-yanked")["message"]
     )
+    assert "own-lib 2" in edgebuild("status", *device.flags, json=False).stdout
+
+    indexes.publish(tmp_path / "strangers", "own-lib", "9")
+    monkeypatch.setenv("PIP_EXTRA_INDEX_URL", (tmp_path / "strangers").as_uri())
+    refused = edgebuild("deploy", *device.flags, "--wheel", apps[0], "--fresh", expect=4)
+    assert refused.finding("wheel-not-yours")["fix"].endswith("--public own-lib")
+    changes = release_of(edgebuild("deploy", *device.flags, "--wheel", apps[0], "--public", "Own_Lib"))["changes"]
+    assert changes == ["app 4 becomes 1", "own-lib 2 becomes 9"]
 
 
 def test_extras_and_bounds_on_onnxruntime_hold_between_what_is_sent_and_what_is_kept(device, tmp_path):

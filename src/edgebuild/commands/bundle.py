@@ -13,6 +13,7 @@ from edgebuild.core.options import flag
 from edgebuild.core.outputs import require_replaceable
 from edgebuild.deploy.bundle import is_bundle, write_bundle
 from edgebuild.deploy.contents import pack
+from edgebuild.deploy.kept import Kept
 from edgebuild.deploy.manifest import File
 from edgebuild.plan.facts.shipping import plan_shipment
 from edgebuild.plan.facts.target import resolve_target
@@ -60,7 +61,7 @@ def bundle(options: BundleOptions, cache: Cache) -> BundleResult:
     path = options.output or Path("dist", f"{target.name}.bundle").absolute()
     require_replaceable(path, "bundle", is_bundle)
     planned = plan_shipment(target, options, cache)
-    shipment = pack(planned, None, cache)
+    shipment = pack(planned, Kept(), cache)
     write_bundle(path, shipment)
     return BundleResult(
         path=path,

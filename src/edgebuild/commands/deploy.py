@@ -15,14 +15,17 @@ from edgebuild.deploy.client import Installer
 from edgebuild.deploy.contents import pack
 from edgebuild.deploy.hosts import Fleet, HostReport
 from edgebuild.deploy.installer.checks import check_command
+from edgebuild.deploy.installer.distributions import normalised
 from edgebuild.deploy.installer.install import TEST_SECONDS, Choices
+from edgebuild.deploy.kept import Kept
 from edgebuild.deploy.manifest import Shipment
 from edgebuild.deploy.probe import probe_device
-from edgebuild.deploy.protocol import Deployment
+from edgebuild.deploy.protocol import Deployment, Status
 from edgebuild.plan.facts.shipping import plan_shipment
 from edgebuild.plan.options import ContentOptions
 from edgebuild.plan.plan import Plan
 from edgebuild.targets.target import Target
+from edgebuild.wheels.resolver import Compatibility
 
 __all__ = ["DeployOptions", "HostReport", "deploy"]
 
@@ -36,6 +39,11 @@ class DeployOptions(ContentOptions, SshOptions):
     timeout: int | None = flag("Seconds that each test on the device may take. Default: 1800.", None)
     # A forgotten setting must not drop the application from every device.
     fresh: bool = flag("Keep neither the model nor the wheels of the deployment before.", False, configurable=False)
+    public: tuple[str, ...] = flag(
+        "Take the public package of this name, though the device has had one of yours. Repeatable.",
+        (),
+        configurable=False,
+    )
     check: str | None = flag("Your own test: a command that must succeed in the new environment.", None)
     service: bool = flag("Install and restart the server, and go back if it does not become healthy.", False)
     parallel: int = flag("How many devices to work on at once. Default: 1.", 1)
@@ -73,11 +81,14 @@ def deploy(options: DeployOptions, cache: Cache) -> DeployResult:
     def packed_for(installer: Installer) -> Shipment:
         status = installer.status(options.venv, attempts[installer.place])
         target = probe_device(installer)
-        kept, stack = (None, None) if options.fresh else (status.current, status.stack)
+        if options.fresh:
+            status = Status(status.venv, private=status.private)
         with one_at_a_time:
-            planned = plan_shipment(target, options, cache, kept.model_needs if kept else (), stack)
+            model_needs = status.current.model_needs if status.current else ()
+            planned = plan_shipment(target, options, cache, model_needs, status.stack)
             plans.append(planned.plan)
-            return pack(planned, None if options.fresh else status, cache)
+            kept = Kept.of(status, planned.given, planned.kept, Compatibility.of(planned.plan.target), choices.public)
+            return pack(planned, kept, cache)
 
     def deploy_to(installer: Installer) -> Deployment:
         return installer.install(bundled or packed_for(installer), choices._replace(attempt=attempts[installer.place]))
@@ -103,4 +114,5 @@ def _choices(options: DeployOptions) -> Choices:
         fresh=options.fresh,
         check=check,
         service=options.service,
+        public=tuple(map(normalised, options.public)),
     )

@@ -109,7 +109,7 @@ def _rows(report: HostStatus) -> list[tuple[str, ...]]:
         return [(report.host, "nothing", f"There is no environment at {report.venv}.")]
     origin = "from setup" if current.release is None else f"release {current.release}"
     rows: list[tuple[str, ...]] = [
-        (report.host, origin, main_contents(current.packages, applications=current.applications)),
+        (report.host, origin, main_contents(current.packages, applications=(*current.applications, *current.private))),
         ("", "model", current.model or "only the self-test"),
         ("", "service", f"{service.state}, at {service.url}" if service.url else service.state),
     ]
@@ -121,7 +121,7 @@ def _rows(report: HostStatus) -> list[tuple[str, ...]]:
         by_name = "; `rollback --to NUMBER` goes to any release below" if report.releases else ""
         rows.append(("", "rollback", f"would change nothing, since {report.why_no_previous}{by_name}"))
     for other in reversed(report.releases):
-        contents = main_contents(other.packages, other.model, other.applications)
+        contents = main_contents(other.packages, other.model, (*other.applications, *other.private))
         edits = f"; edited: {listed(other.edits)}" if other.edits else ""
         rows.append(
             ("", "rollback" if other == previous else "also has", f"release {other.release}: {contents}{edits}")

@@ -145,7 +145,6 @@ class Installer:
                     shutil.copyfileobj(content, pipe)
 
         manifest = json.loads(encode_json(shipment.manifest))
-        manifest |= {key: list(names) for key, names in shipment.notes.items() if names}
         deployment = self._call(partial(main.install, manifest, choices), Deployment, send)
         return msgspec.structs.replace(deployment, sent_bytes=sum(sizes))
 

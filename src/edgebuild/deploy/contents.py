@@ -5,6 +5,8 @@ import functools
 from collections.abc import Iterator
 from pathlib import Path
 
+import msgspec
+
 from edgebuild.core import events
 from edgebuild.core.cache import Cache
 from edgebuild.core.errors import DownloadError
@@ -18,7 +20,6 @@ from edgebuild.deploy.installer.permissions import private_modes
 from edgebuild.deploy.kept import Kept
 from edgebuild.deploy.manifest import File, Manifest, Needs, PackedTrial, Shipment
 from edgebuild.deploy.opencv import JETPACKS_OPENCV, has_own_opencv, numpy_conflict
-from edgebuild.deploy.protocol import Status
 from edgebuild.models.compatibility import RuntimeVersions
 from edgebuild.models.graph_files import read_plain_graph
 from edgebuild.models.inference.trials import knows_the_answer, trial_for
@@ -32,6 +33,7 @@ from edgebuild.plan.facts.ready import ShippingPlan
 from edgebuild.targets.audit.verdict import audit_together
 from edgebuild.targets.binary.wheel import Wheel, open_wheel
 from edgebuild.targets.distributions import CUDA_GENAI, GENAI_DISTRIBUTIONS
+from edgebuild.wheels.choosing import OnlyPublicError
 from edgebuild.wheels.in_force import in_force
 from edgebuild.wheels.loader_path import loader_folders, loader_wheel
 from edgebuild.wheels.resolver import Compatibility, ProjectVersion
@@ -51,10 +53,10 @@ PICTURE = f"{SHARED}/red-disc.png"
 _BLOCK_BYTES = 4096
 
 
-def _wheels_to_ship(ready: ShippingPlan, kept: Kept, cache: Cache) -> tuple[list[Wheel], dict[str, list[str]]]:
+def _wheels_to_ship(ready: ShippingPlan, kept: Kept, cache: Cache) -> tuple[list[Wheel], list[str], list[str]]:
     """The planned wheels and the user's other ones, audited, with all that they require and the device lacks.
 
-    Also the `Shipment.notes` on them.
+    Also the names of those that are the user's own, and of the device's packages that they rely on.
     """
     plan, wheelhouse = ready.plan, ready.wheelhouse(ready.plan.target, cache)
     wheels = ready.prebuilt_wheels(wheelhouse)
@@ -80,10 +82,9 @@ def _wheels_to_ship(ready: ShippingPlan, kept: Kept, cache: Cache) -> tuple[list
     folders = loader_folders(plan.target, plan.toolkit)
     if folders and ready.kept.packages.keys().isdisjoint(GENAI_DISTRIBUTIONS):  # a genai that is kept keeps its own
         wheels.append(loader_wheel(folders, cache))
-    return wheels, {
-        "relies_on": [each.name for each in dependencies if not each.file],
-        "private": [each.name for each in dependencies if each.file and wheelhouse.is_own_on_also(each.name)],
-    }
+    private = {wheel.name for wheel in ready.given} - STACK
+    private.update(each.name for each in dependencies if each.file and wheelhouse.own_index.is_private(each.name))
+    return wheels, sorted(private), [each.name for each in dependencies if not each.file]
 
 
 def _check_stack(wheels: list[Wheel], kept: Kept, target: Compatibility) -> Iterator[Finding]:
@@ -105,9 +106,13 @@ def _dependencies(
         again = functools.partial(
             wheelhouse.choose, wheels, wanted, kept.packages, spare=kept.spare, private=kept.private
         )
-        chosen, before = again(), None
-        while chosen != before and wheelhouse.finds_yanked(chosen):
-            chosen, before = again(), chosen
+        try:
+            chosen, before = again(), None
+            while chosen != before and wheelhouse.finds_yanked(chosen):
+                chosen, before = again(), chosen
+        except OnlyPublicError as failure:
+            failure.findings += kept.hints(failure.names, wheelhouse)
+            raise
         return chosen
 
     dependencies = choose(requirements)
@@ -120,12 +125,10 @@ def _dependencies(
     return dependencies
 
 
-def pack(ready: ShippingPlan, keeping: Status | None, cache: Cache) -> Shipment:
-    """The wheels suit what the device is `keeping`, which is not sent again."""
+def pack(ready: ShippingPlan, kept: Kept, cache: Cache) -> Shipment:
+    """The wheels suit what is `kept` on the device, which is not sent again."""
     plan = ready.plan
-    wheels, notes = _wheels_to_ship(
-        ready, Kept.of(keeping, ready.given, ready.kept, Compatibility.of(plan.target)), cache
-    )
+    wheels, private, relies_on = _wheels_to_ship(ready, kept, cache)
     has_cuda = CUDA_GENAI in {*ready.kept.packages, *(wheel.name for wheel in wheels)}
     providers: list[Provider] = ["cpu", "cuda"] if has_cuda else ["cpu"]
     paths = {f"wheels/{wheel.filename}": wheel.path for wheel in wheels}
@@ -161,6 +164,8 @@ def pack(ready: ShippingPlan, keeping: Status | None, cache: Cache) -> Shipment:
         needs=Needs.of(plan.target, cuda=plan.toolkit.version if plan.toolkit else None),
         packages={wheel.name: wheel.version for wheel in wheels},
         applications=tuple(sorted({wheel.name for wheel in ready.given} - STACK)),
+        private=tuple(private),
+        relies_on=tuple(relies_on) or msgspec.UNSET,
         model=model_name,
         model_needs=model_needs,
         unpacked_bytes=sum(map(_unpacked_bytes, wheels)),
@@ -169,7 +174,7 @@ def pack(ready: ShippingPlan, keeping: Status | None, cache: Cache) -> Shipment:
         trials={provider: tuple(tests) for provider, tests in trials.items()},
     )
     has_private_wheel = bool(private_modes({wheel.filename: wheel.path for wheel in ready.given}))
-    return Shipment(manifest, lambda file: paths[file.path].open("rb"), has_private_wheel, notes)
+    return Shipment(manifest, lambda file: paths[file.path].open("rb"), has_private_wheel)
 
 
 def _needs_if_runnable(survey: Survey, ready: ShippingPlan, cache: Cache) -> tuple[Need, ...]:

@@ -1,10 +1,11 @@
 """What a device will keep of its release, as far as that bears on the choice of the new wheels."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from edgebuild.core.findings import Finding, listed, note, warning
 from edgebuild.deploy.installer.distributions import STACK, name_in
+from edgebuild.deploy.installer.private import to_allow
 from edgebuild.deploy.protocol import Status
 from edgebuild.plan.facts.ready import DeviceStack
 from edgebuild.targets.binary.wheel import Wheel
@@ -22,13 +23,23 @@ class Kept:
     requirements: tuple[str, ...] = ()  # theirs, and those of the packages that they need
     extras: tuple[str, ...] = ()  # those that they ask of a wheel that is given
     spare: tuple[ProjectVersion, ...] = ()  # all its libraries, which stay where a new wheel needs them and they suit
-    from_index: tuple[str, ...] = ()  # those that were the own packages of an --index
+    remembered: frozenset[str] = frozenset()  # the user's own packages that the device has had
+    public: Collection[str] = ()  # those that the user now wants from pip's sources
 
     @classmethod
-    def of(cls, status: Status | None, given: Sequence[Wheel], stack: DeviceStack, target: Compatibility) -> "Kept":
-        if not (status and (current := status.current)):
-            return cls()
-        replaced = {name for wheel in given for name in family(wheel.name)}
+    def of(
+        cls,
+        status: Status,
+        given: Sequence[Wheel],
+        stack: DeviceStack,
+        target: Compatibility,
+        public: Collection[str] = (),
+    ) -> "Kept":
+        """A `status` with no release in use keeps nothing."""
+        remembered = status.private.difference(public)
+        if not (current := status.current):
+            return cls(remembered=remembered)
+        replaced = {name for wheel in given for name in family(wheel.name)}.union(public)
         names = [name for name in current.applications if name in current.packages and name not in replaced]
         libraries = [library for library in status.libraries if library[0] not in replaced]
         needs = list(in_force(names, {name: requires for name, _, requires in libraries}, target))
@@ -44,7 +55,8 @@ class Kept:
                 f"{need.name}[{extra}]" for need in needs if need.name in replaced for extra in need.requirement.extras
             ),
             spare=tuple(spare_version(*library) for library in libraries),
-            from_index=status.private,
+            remembered=remembered,
+            public=public,
         )
 
     @property
@@ -54,17 +66,17 @@ class Kept:
 
     @property
     def private(self) -> list[str]:
-        return [*self.own, *self.from_index]
+        return [*self.own, *self.remembered]
 
     def following(self, wheelhouse: Wheelhouse) -> list[str]:
-        """The requirements on packages that the user's index has. Those follow it, though the application stays."""
+        """The requirements on packages that the user's index has, or that are to be `public`. Those are chosen anew."""
         names = set(map(name_in, self.requirements)) - self.packages.keys() - STACK
-        there = set(filter(wheelhouse.current_on_also, names))
+        there = {*filter(wheelhouse.own_index.current, names), *self.public}
         return [text for text in self.requirements if name_in(text) in there]
 
     def passed_over(self, wheelhouse: Wheelhouse, sent: set[str]) -> Iterator[Finding]:
         for name in sorted(set(self.own) - sent):
-            if (current := wheelhouse.current_on_also(name)) not in (None, self.packages[name]):
+            if (current := wheelhouse.own_index.current(name)) not in (None, self.packages[name]):
                 message = f"The device keeps {name} {self.packages[name]}, though the index's current one is {current}."
                 yield warning("wheel-passed-over", message, "To take that, give its file with --wheel.")
 
@@ -75,7 +87,7 @@ class Kept:
             each.name: each.version for each in (*(each for each in self.spare if each.name in needed), *chosen)
         }
         for name, version in sorted(versions.items()):
-            if wheelhouse.is_yanked_on_also(name, version):
+            if wheelhouse.own_index.is_yanked(name, version):
                 message = f"The release has {name} {version}, which is yanked on the index, as no other version suits."
                 yield warning("wheel-yanked", message, f"Deploy an application that allows the current {name}.")
 
@@ -83,6 +95,11 @@ class Kept:
         """The requirements on packages that the new release brings itself. The others stay as they are."""
         names = {each.name for each in chosen if each.file}
         return [text for text in self.requirements if name_in(text) in names]
+
+    def hints(self, refused: Sequence[str], wheelhouse: Wheelhouse) -> Iterator[Finding]:
+        """What the index has as its own stays private, whatever the device is told."""
+        if names := [name for name in refused if not wheelhouse.own_index.is_private(name)]:
+            yield note("wheel-not-yours", f"This device has had your own {listed(names)}.", to_allow(names))
 
     def blame(self, limits: Sequence[str]) -> Finding:
         names = self.own or sorted(self.packages)

@@ -1,8 +1,8 @@
 """The manifest: all that a release holds, with hashes, and what it needs of a device."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import IO, Any
 
 import msgspec
@@ -12,7 +12,7 @@ from edgebuild.models.needs import Need
 from edgebuild.targets import jetson
 from edgebuild.targets.target import Target
 
-FORMAT = 3  # format 2 lacks modes, and format 1 also applications and model_needs
+FORMAT = 4  # format 3 lacks private, format 2 also modes, and format 1 also applications and model_needs
 
 
 class File(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -73,6 +73,8 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     needs: Needs
     packages: dict[str, str]  # distribution to version
     applications: tuple[str, ...] | msgspec.UnsetType = msgspec.UNSET  # the packages that the user gave
+    private: tuple[str, ...] | msgspec.UnsetType = msgspec.UNSET  # those, and the own packages of the user's index
+    relies_on: tuple[str, ...] | msgspec.UnsetType = msgspec.UNSET  # packages of the device. No bundle has any.
     model: str = ""
     model_needs: tuple[Need, ...] = ()  # for planning a later deployment that keeps the model
     unpacked_bytes: int
@@ -88,5 +90,3 @@ class Shipment:
     manifest: Manifest
     read: Callable[[File], AbstractContextManager[IO[bytes]]]
     has_private_wheel: bool = False
-    # What only `deploy` adds to a manifest. It `relies_on` packages of the device, and the `private` came from --index.
-    notes: Mapping[str, Sequence[str]] = field(default_factory=dict)

@@ -28,6 +28,7 @@ class Contents(msgspec.Struct, frozen=True):
     requirements: dict[str, tuple[str, ...]]  # what each application needs, and what those packages need
     model: str
     model_needs: tuple[Need, ...]
+    private: tuple[str, ...] = ()  # the packages that are the user's own, be they applications or libraries
     edits: tuple[str, ...] = ()  # the files that were changed, removed or added, other than by pip
     by_pip: tuple[str, ...] = ()  # the packages that were installed into it after its deployment
 
@@ -42,7 +43,7 @@ class Status(msgspec.Struct, frozen=True):
     brought: frozenset[str] = frozenset()  # those that the last deployment added
     stack: DeviceStack = DeviceStack()
     libraries: tuple[tuple[str, str, tuple[str, ...]], ...] = ()  # each other package, its version and requirements
-    private: tuple[str, ...] = ()  # those of them that came from an index of the user's
+    private: frozenset[str] = frozenset()  # the user's own packages that it has or has had
     attempt: Attempt | None = None
     changed_at: float = 0
     service: ServiceState = ServiceState()
@@ -62,5 +63,6 @@ class Deployment(msgspec.Struct, frozen=True):
     results: tuple[Answer, ...]
     sent_bytes: int = 0
     applications: tuple[str, ...] = ()
+    private: tuple[str, ...] = ()
     changes: tuple[str, ...] = ()
     service: ServiceState = ServiceState()

@@ -1,9 +1,7 @@
 """Package indexes: the links on their pages, in HTML (PEP 503) or JSON (PEP 691), and getting a file."""
 
-import contextlib
 import functools
 import ipaddress
-import json
 import os
 import re
 import shutil
@@ -18,7 +16,7 @@ from packaging.utils import canonicalize_name
 
 from edgebuild.core import events
 from edgebuild.core.credentials import public_url
-from edgebuild.core.errors import DownloadError, InputError
+from edgebuild.core.errors import DownloadError
 from edgebuild.core.files import read_limited, replacing, sha256_of
 from edgebuild.wheels.pip_settings import PipSettings, read_pip_settings
 
@@ -155,26 +153,19 @@ class IndexClient:
     def read_beside(self, link: Link, suffix: str) -> bytes:
         """The small file of the wheel's name with another suffix, or nothing."""
         address = link.url.partition("#")[0].partition("?")[0].removesuffix(".whl") + suffix
+        return b"" if local_path(address) and link.base.startswith("http") else self._small_file(address)
+
+    def read_in(self, index: str, filename: str) -> bytes:
+        """A small file in the index's own folder, or nothing."""
+        folder = local_path(index)
+        address = urlsplit(folder.as_uri() if folder else index)
+        return self._small_file(address._replace(path=f"{address.path.rstrip('/')}/{filename}").geturl())
+
+    def _small_file(self, address: str) -> bytes:
         path = local_path(address)
         if path is None:
             return self._transport.small_file(address)
-        is_there = path.is_file() and not link.base.startswith("http")
-        return read_limited(path, PAGE_LIMIT, "file of an index") if is_there else b""
-
-    def public_copies(self, index: str) -> set[str]:
-        """The projects that an index made by `publish` holds only as copies of public ones."""
-        address = urlsplit(index)
-        folder = local_path(index)
-        with contextlib.suppress(DownloadError, InputError, ValueError, KeyError, TypeError):
-            if folder:
-                content = read_limited(folder / CATALOGUE, PAGE_LIMIT, "catalogue of an index")
-            else:
-                content = self._transport.small_file(
-                    address._replace(path=f"{address.path.rstrip('/')}/{CATALOGUE}").geturl()
-                )
-            entries = json.loads(content)["entries"]
-            return {each["name"] for each in entries} - {each["name"] for each in entries if not each["is_dependency"]}
-        return set()
+        return read_limited(path, PAGE_LIMIT, "file of an index") if path.is_file() else b""
 
     @functools.cached_property
     def _settings(self) -> PipSettings:

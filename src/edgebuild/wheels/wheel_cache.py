@@ -15,6 +15,7 @@ from edgebuild.wheels.resolver import Compatibility
 
 AREA = "wheels"
 _YANKED = ".yanked"
+_PUBLIC_COPIES = "public-copies.txt"
 
 
 @dataclass(frozen=True)
@@ -80,6 +81,15 @@ class WheelCache:
                     path.with_suffix(_YANKED).touch()
                 else:
                     path.with_suffix(_YANKED).unlink(missing_ok=True)
+
+    def note_public_copies(self, projects: Iterable[str]) -> None:
+        """Those that the index has only as copies of public ones."""
+        with contextlib.suppress(OSError):
+            write_atomically(self.cache.entry(AREA, f"{self.folders[0]}/{_PUBLIC_COPIES}"), "\n".join(sorted(projects)))
+
+    def public_copies(self) -> set[str]:
+        path = self.cache.managed / AREA / self.folders[0] / _PUBLIC_COPIES
+        return set(path.read_text().split()) if path.is_file() else set()
 
     def _paths(self, folder: str, project: str) -> list[Path]:
         paths = sorted((self.cache.managed / AREA / folder).glob("*"))

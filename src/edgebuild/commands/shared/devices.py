@@ -55,7 +55,8 @@ def _host_row(report: HostReport) -> tuple[str, ...]:
         return failure_row(report.host, report.findings)
     if release.release is None:
         return report.host, "unchanged", f"No deployment has changed {release.venv}."
-    facts = f"{main_contents(release.packages, release.model, release.applications)} in {release.venv}"
+    own = (*release.applications, *release.private)
+    facts = f"{main_contents(release.packages, release.model, own)} in {release.venv}"
     if release.results:
         answer = release.results[-1]
         text = " ".join(answer.text.split())

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Collection, Dict, Iterable, NamedTuple
 
 from edgebuild.core.files import record_hash, sha256_of
-from edgebuild.core.receipts import read_json
+from edgebuild.core.receipts import Receipt, read_json
 
 RUNTIME = "edgebuild-runtime"
 LOADER_PATH = "edgebuild-loader-path"
@@ -31,6 +31,11 @@ class Distribution(NamedTuple):
     version: str
     requires: list[str]
     info: Path  # its .dist-info folder
+
+    @property
+    def is_direct(self) -> bool:
+        """Whether pip took it from a file, a folder or an address, and not by its name from an index."""
+        return (self.info / "direct_url.json").exists()
 
 
 Distributions = Dict[str, Distribution]
@@ -82,6 +87,12 @@ def not_required(installed: Distributions) -> list[str]:
     return sorted(installed.keys() - required - STACK)
 
 
+def installed_by_others(installed: Distributions, receipt: Receipt) -> set[str]:
+    """The packages that pip, uv or `edgebuild install` put there. In an environment from `setup`, that is all."""
+    records = {name: (found.info / "RECORD").relative_to(receipt.folder) for name, found in installed.items()}
+    return {name for name, record in records.items() if not receipt.owns(str(record))}
+
+
 def owners(installed: Distributions, environment: Path) -> dict[str, str]:
     """The package that each file belongs to, by its name in the environment."""
     found = {}
@@ -89,6 +100,19 @@ def owners(installed: Distributions, environment: Path) -> dict[str, str]:
         with contextlib.suppress(FileNotFoundError):
             found.update({os.path.relpath(path, environment): name for path in _files_of(distribution)})
     return found
+
+
+def superseded_files(environment: Path, successor: Path, receipt: Receipt) -> set[str]:
+    """The unedited files of pip's packages that `successor` has too. One that no index has must be the very same."""
+    installed, later, found = installed_in(environment), installed_in(successor), set()
+    by_pip = installed_by_others(installed, receipt)
+    for name, own in installed.items():
+        if name not in by_pip or name not in later:
+            continue
+        if not own.is_direct or (later[name].is_direct and later[name].version == own.version):
+            with contextlib.suppress(FileNotFoundError):
+                found |= _files_of(own).keys() - edits_since_installed(own).keys()
+    return {os.path.relpath(path, environment) for path in found}
 
 
 def recorded_hashes(environment: Path) -> dict[str, str]:

@@ -11,9 +11,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from edgebuild.core.findings import listed
-from edgebuild.core.receipts import Receipt, is_same
+from edgebuild.core.receipts import Receipt
 from edgebuild.deploy.installer import distributions
-from edgebuild.deploy.installer.keeping import installed_by_others
 from edgebuild.deploy.installer.manifest import Manifest, model_files
 from edgebuild.deploy.installer.release import ACTIVATE, Release, Venv
 from edgebuild.deploy.installer.store import LARGE_BYTES
@@ -60,7 +59,7 @@ class Edits:
         self.is_pristine = not names
         self.changed = [name for name in names if name in receipt.entries or self._behind.get(name)]
         installed = distributions.installed_in(environment.path)
-        by_pip = installed_by_others(installed, receipt)
+        by_pip = distributions.installed_by_others(installed, receipt)
         found = _edits_in_packages(installed, by_pip, environment.path)
         self._owners = distributions.owners(installed, environment.path) if names or found else {}
         found.update(name for name in names if self._owners.get(name) not in by_pip and self._is_the_users(name))
@@ -123,11 +122,7 @@ class Edits:
 
     def lacking_in(self, other: Venv) -> list[str]:
         """Those that `other` does not have as they are here."""
-        return [
-            name
-            for name in self.names
-            if self.exists(name) and not is_same(self.environment.path / name, other.path / name)
-        ]
+        return [name for name in self.names if self.exists(name) and not self.environment.has_as(other, name)]
 
     @property
     def _resting_place(self) -> str:

@@ -43,6 +43,7 @@ class History:
         self.before: int | None = stored.get("before")
         self.after: int | None = stored.get("after")
         self.changed_at: float = stored.get("changed_at", self._now)  # the time of the attempt that made the change
+        self.private: list[str] = stored.get("private", [])  # the user's own packages that any release has had
         self._checks: dict[str, list[str]] = stored.get("checks", {})  # the last --check that each release passed
         self._repeated = stored.get("repeated")  # the change that the attempt takes over, if it proves to be a rerun
 
@@ -100,6 +101,7 @@ class History:
             "after": self.after,
             "changed_at": self.changed_at,
             "repeated": self._repeated,
+            "private": self.private,
             "checks": self._checks,
         }
         with drafting(self._path) as draft:

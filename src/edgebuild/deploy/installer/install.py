@@ -13,7 +13,7 @@ from edgebuild.core import events
 from edgebuild.core.errors import EdgebuildError, InstallError, RefusalError, SmokeError
 from edgebuild.core.files import human_size
 from edgebuild.core.findings import forced, listed, note, warning
-from edgebuild.deploy.installer import checks, distributions, keeping, permissions, status, writers
+from edgebuild.deploy.installer import checks, distributions, keeping, permissions, private, status, writers
 from edgebuild.deploy.installer.edits import Edits, left_behind
 from edgebuild.deploy.installer.history import Attempt
 from edgebuild.deploy.installer.manifest import (
@@ -48,6 +48,7 @@ class Choices(NamedTuple):
     fresh: bool = False
     check: Sequence[str] = ()
     service: bool = False
+    public: Sequence[str] = ()
     attempt: Attempt | None = None  # None where a bundle installs itself
 
 
@@ -75,6 +76,9 @@ class Installation:
         if self.choices.service:
             self.service.require_control()
         with self.releases.locked():
+            if refusal := private.namesakes_in(self.sent, self.releases, self.choices.public):
+                # A bundle of an earlier format does not say what came from the user's index.
+                unless_forced(refusal, force="private" not in self.sent)
             if self._up_to_date():
                 return {}
             lacking = {}
@@ -110,6 +114,7 @@ class Installation:
                 release = releases.begin()
                 changes, answers = self._make_and_test(release, check)
             history.passed(release, check)
+            history.private = private.after(self.sent, release, releases, self.choices.public)
             # If nobody listens any more, starting this step fails, and the link stays where it is.
             with events.step(f"{'Switching to' if changed else 'Keeping'} release {release.number}"):
                 if changed:

@@ -10,9 +10,9 @@ from typing import Any, Iterable
 
 from edgebuild.core.errors import InstallError
 from edgebuild.core.files import sha256_of
-from edgebuild.core.receipts import Receipt, content_of
+from edgebuild.core.receipts import content_of
 from edgebuild.deploy.installer import distributions, model_folder, permissions
-from edgebuild.deploy.installer.manifest import MANIFEST, File, Manifest, model_files, package_of, wheel_of
+from edgebuild.deploy.installer.manifest import MANIFEST, File, Manifest, model_files, package_of, private_of, wheel_of
 from edgebuild.deploy.installer.release import Release, Venv, sees_system_packages
 from edgebuild.deploy.installer.store import Store
 
@@ -38,7 +38,7 @@ def with_kept(new: Manifest, environment: Path, before: Manifest) -> Manifest:
     files = [*kept, *new["files"]]
     merged = {**new, "packages": packages, "files": files, "system_packages": sees_system_packages(environment)}
     merged.pop("relies_on", None)
-    merged["private"] = sorted(packages.keys() & {*new.get("private", ()), *before.get("private", ())})
+    merged["private"] = sorted(private_of(new) | private_of(before).intersection(names))
     if "applications" in new:
         merged["applications"] = sorted({*new["applications"], *applications})
     if before["model"] and not model_files(new):
@@ -49,16 +49,12 @@ def with_kept(new: Manifest, environment: Path, before: Manifest) -> Manifest:
     return merged
 
 
-def installed_by_others(installed: distributions.Distributions, receipt: Receipt) -> set[str]:
-    """The packages that pip, uv or `edgebuild install` put there. In an environment from `setup`, that is all."""
-    records = {name: (found.info / "RECORD").relative_to(receipt.folder) for name, found in installed.items()}
-    return {name for name, record in records.items() if not receipt.owns(str(record))}
-
-
 def applications_in(environment: Venv) -> list[str]:
     """Those that are there now, with the ones that the user installed on the device."""
     installed = distributions.installed_in(environment.path)
-    added = installed_by_others(installed, environment.receipt()).intersection(distributions.not_required(installed))
+    added = distributions.installed_by_others(installed, environment.receipt()).intersection(
+        distributions.not_required(installed)
+    )
     return sorted(added.union(applications_of(environment.path, environment.manifest)).intersection(installed))
 
 
@@ -75,13 +71,14 @@ def as_installed(environment: Venv, new: Manifest, store: Store) -> Manifest:
     needed = _needed(applications, environment.path, new)
     packages, files = dict(before["packages"]), list(before["files"])
     with tempfile.TemporaryDirectory(dir=store.folder.parent) as scratch:
-        for name in sorted(needed & installed_by_others(installed, environment.receipt())):
+        for name in sorted(needed & distributions.installed_by_others(installed, environment.receipt())):
             packages[name] = installed[name].version
             wheel = Path(scratch, f"{name.replace('-', '_')}-{packages[name]}-py3-none-any.whl")
             distributions.repack(installed[name], environment.path, wheel)
             files = [file for file in files if file != wheel_of(name, before)]
             files.append(store.add(wheel, f"wheels/{wheel.name}"))
-    return {**before, "packages": packages, "applications": applications, "files": files}
+    private = sorted(private_of(before))
+    return {**before, "packages": packages, "applications": applications, "private": private, "files": files}
 
 
 def require_whole(files: list[File], store: Store, environment: Path) -> None:

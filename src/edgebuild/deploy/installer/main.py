@@ -19,6 +19,7 @@ from edgebuild.core.errors import INTERRUPTED, EdgebuildError, InstallError, fil
 from edgebuild.core.findings import Finding
 from edgebuild.core.relay import Sender
 from edgebuild.deploy.installer.checks import check_command
+from edgebuild.deploy.installer.distributions import normalised
 from edgebuild.deploy.installer.install import TEST_SECONDS, Choices, Installation
 from edgebuild.deploy.installer.manifest import File, Manifest, bundled_content, verified_manifest
 from edgebuild.deploy.installer.rollback import Way, roll_back
@@ -108,6 +109,14 @@ def _parse_flags(bundle: str, flags: list[str]) -> argparse.Namespace:
     parser.add_argument("--force", action="store_true", help="go on with a bundle or a release that is refused")
     parser.add_argument("--timeout", type=int, default=TEST_SECONDS, help="seconds that each test may take")
     parser.add_argument("--fresh", action="store_true", help="keep neither the model nor the wheels that are there")
+    parser.add_argument(
+        "--public",
+        type=normalised,
+        action="append",
+        default=[],
+        metavar="NAME",
+        help="take the bundle's public package of this name, though the device has had one of yours",
+    )
     parser.add_argument("--check", type=check_command, default=(), help="a command that the new release must pass")
     parser.add_argument("--service", action="store_true", help="install and restart the server, or go back")
     options = parser.parse_args(flags)
@@ -119,7 +128,9 @@ def _parse_flags(bundle: str, flags: list[str]) -> argparse.Namespace:
 def _carry_out(bundle: str, options: argparse.Namespace) -> dict[str, Any]:
     if options.rollback:
         return roll_back(options.venv, Way(options.to, options.undo, options.force))
-    choices = Choices(options.venv, options.force, options.timeout, options.fresh, options.check, options.service)
+    choices = Choices(
+        options.venv, options.force, options.timeout, options.fresh, options.check, options.service, options.public
+    )
     installation = Installation(verified_manifest(bundle), choices)
     return installation.carry_out(installation.prepare(), functools.partial(bundled_content, bundle))
 

@@ -22,7 +22,7 @@ Manifest = Dict[str, Any]
 File = Dict[str, Any]
 
 MANIFEST = "manifest.json"
-NEWEST_FORMAT = 3
+NEWEST_FORMAT = 4
 _FOLDERS = ("wheels", "model", "share")
 _TRIAL = {"subject": str, "request": dict, "expected": str}
 _SHAPE = {
@@ -45,6 +45,11 @@ def model_files(manifest: Manifest) -> list[File]:
 
 def wheel_of(name: str, manifest: Manifest) -> File | None:
     return next((dict(file) for file in manifest["files"] if package_of(file["path"]) == name), None)
+
+
+def private_of(manifest: Manifest) -> set[str]:
+    """The packages that are the user's own. Before format 4, that is known only of those that were given."""
+    return set(manifest["private"] if "private" in manifest else manifest.get("applications", ()))
 
 
 def wheels_in_order(manifest: Manifest) -> list[File]:
@@ -79,6 +84,8 @@ def _manifest_faults(manifest: Any) -> list[str]:
     if not _has_shape(manifest, shape) or not manifest["trials"]["cpu"]:
         return ["Its manifest lacks an entry, or has one of the wrong kind."]
     faults = []
+    if not all(_has_shape(manifest.get(key, []), [str]) for key in ("private", "relies_on")):
+        faults.append("Its manifest has a list of packages of the wrong kind.")
     modes = manifest.get("modes", {})
     if not isinstance(modes, dict) or not all(map(_is_mode_in_model, modes.items())):
         faults.append("Its manifest has a mode of the wrong kind, or for something outside the model.")

@@ -14,7 +14,7 @@ from typing import Iterable, NamedTuple
 
 from edgebuild.core.files import DRAFT, locked
 from edgebuild.core.receipts import RECEIPT, Receipt, content_of, is_same, names_in, read_json
-from edgebuild.deploy.installer.distributions import WRITTEN_BY_INSTALLERS
+from edgebuild.deploy.installer import distributions
 from edgebuild.deploy.installer.manifest import MANIFEST, File, Manifest, own_python
 from edgebuild.deploy.installer.service import UNIT, is_written_by_edgebuild
 from edgebuild.deploy.installer.store import LARGE_BYTES
@@ -33,8 +33,9 @@ _FIRST_SEAL = ".seal.json"  # where 0.1.0 noted each file's size and date
 _LEFT = ".left.json"  # the user's changes to the installer's files, as they were when the link left the release
 _REJECTED = ".rejected"
 _COMPILED = re.compile(r"(^|/)__pycache__/([^/]*\.(pyc|nb[ic])(\.\w+)*)?$")  # by Python or Numba
-_NOTE_OF_PIP = re.compile(rf"\.dist-info/({'|'.join(WRITTEN_BY_INSTALLERS)})$")
+_NOTE_OF_PIP = re.compile(rf"\.dist-info/({'|'.join(distributions.WRITTEN_BY_INSTALLERS)})$")
 _NUMBER = rb"/\d+(?![\w.-])"
+_RELEASE = re.compile(rb"\.releases" + _NUMBER)
 _PATH_FILES = ("*.pth", "*.egg-link", "__editable__*.py")
 _OWN_NOTES = (RECEIPT, f"{RECEIPT}.new", _FIRST_SEAL, _LEFT, _REJECTED)
 ACTIVATE = re.compile(r"bin/[Aa]ctivate(\.(bat|csh|fish|nu|ps1|xsh)|_this\.py)?")
@@ -116,6 +117,13 @@ class Venv:
     def edits(self, receipt: Receipt) -> list[str]:
         """The files that somebody changed, removed or added."""
         return sorted(filter(self._counts, receipt.changed() + receipt.added()))
+
+    def has_as(self, other: Venv, name: str) -> bool:
+        """Whether both have this file alike, but for the name of a release's folder, which `point_at_link` changes."""
+        own, others = self.path / name, other.path / name
+        with contextlib.suppress(OSError):
+            return is_same(own, others) or _without_release(own) == _without_release(others) != b""
+        return False
 
     def anchor_links(self) -> None:
         """Make each relative link that leads out of it absolute, so that it leads to the same place after a move."""
@@ -220,7 +228,7 @@ class Release(Venv):
             elif path.is_file() and path.stat().st_size <= LARGE_BYTES:
                 text = changed = path.read_bytes()
                 if ACTIVATE.fullmatch(str(path.relative_to(self.path))):
-                    changed = re.sub(rb"\.releases" + _NUMBER, b"", text)  # each shell's script quotes the rest its way
+                    changed = _RELEASE.sub(b"", text)  # each shell's script quotes the rest its way
                 elif path in on_the_path or text.startswith(b"#!"):
                     changed = earlier.sub(lambda _: os.fsencode(link), text)
                 elif earlier.search(text):
@@ -255,7 +263,9 @@ class Release(Venv):
         edited = {name for name in self.edits(receipt) if not _NOTE_OF_PIP.search(name)}
         edited.intersection_update(names_in(self.path))
         if successor and self.number:
-            edited = {name for name in edited if not is_same(self.path / name, successor.path / name)}
+            edited = {name for name in edited if not self.has_as(successor, name)}
+        if edited and successor and self.number:
+            edited -= distributions.superseded_files(self.path, successor.path, receipt)
         return sorted(edited)
 
     def discard(self) -> None:
@@ -277,3 +287,10 @@ class Release(Venv):
                     (kept / name).unlink()
             receipt.remove(names)
         return kept
+
+
+def _without_release(path: Path) -> bytes:
+    """Empty for a file that `point_at_link` leaves alone."""
+    if path.is_symlink():
+        return _RELEASE.sub(b"", b"link to " + os.readlink(os.fsencode(path)))
+    return _RELEASE.sub(b"", path.read_bytes()) if path.is_file() and path.stat().st_size <= LARGE_BYTES else b""

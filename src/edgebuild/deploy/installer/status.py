@@ -12,6 +12,7 @@ from edgebuild.deploy.installer import distributions, keeping
 from edgebuild.deploy.installer.edits import Edits
 from edgebuild.deploy.installer.history import Attempt, History
 from edgebuild.deploy.installer.manifest import Manifest, model_files, own_python, wheel_of
+from edgebuild.deploy.installer.private import private_in, private_on
 from edgebuild.deploy.installer.release import Release, Venv
 from edgebuild.deploy.installer.releases import Releases
 from edgebuild.deploy.installer.service import Service
@@ -44,7 +45,7 @@ def status(venv: str, attempt: Attempt | None = None) -> dict[str, Any]:
         "releases": others,
         "stack": _stack(keepable, site),
         "libraries": [each[:3] for each in keepable if each.name not in distributions.STACK],
-        "private": (Venv(releases.link).manifest or {}).get("private", []),
+        "private": sorted(private_on(releases)),
         "attempt": history.attempt,
         "changed_at": history.changed_at,
         "service": Service(releases.link).state(),
@@ -100,6 +101,7 @@ def deployment(
         "release": current.number if current else None,
         "packages": packages or (environment.manifest or {}).get("packages", {}),  # format 1 needs no metadata
         "applications": keeping.applications_in(environment),
+        "private": sorted(private_in(environment)),
         "model": model_of(environment),
         "changed": changed,
         "changes": changes,
@@ -178,6 +180,7 @@ def _contents(environment: Venv, number: int | None) -> dict[str, Any]:
         "requirements": requirements,
         "model": model_of(environment),
         "model_needs": manifest.get("model_needs", []) if manifest else [],
+        "private": sorted(private_in(environment)),
         "edits": Edits(environment).names if manifest else [],
-        "by_pip": sorted(keeping.installed_by_others(installed, environment.receipt())) if manifest else [],
+        "by_pip": sorted(distributions.installed_by_others(installed, environment.receipt())) if manifest else [],
     }

@@ -1,0 +1,95 @@
+"""A device remembers the user's own packages, and takes no public one of the same name in their place."""
+
+import subprocess
+from pathlib import Path
+
+import msgspec
+import pytest
+from msgspec import structs
+
+from edgebuild.core.cache import Cache
+from edgebuild.deploy.bundle import read_bundle, write_bundle
+from edgebuild.deploy.client import Installer
+from edgebuild.deploy.installer.install import Choices
+from edgebuild.deploy.manifest import Shipment
+from tests.support import parts
+from tests.support.models import failure_of
+from tests.support.parts import call
+from tests.support.shipments import install_as_46f725f, tiny_shipment
+from tests.support.wheels import pure_wheel
+
+INSTALLER = Installer(str(parts.python()))
+REFUSED = (3, "wheel-not-yours")
+
+
+def shipment(version=None, *, private=(), given=(), name="lib"):
+    """With the library in this version, if one is named."""
+    wheels = [pure_wheel(Path.cwd(), name, version, {})] if version else []
+    made = tiny_shipment(files={f"wheels/{path.name}": path.read_bytes() for path in wheels}, applications=given)
+    packages = made.manifest.packages | ({name: version} if version else {})
+    return Shipment(structs.replace(made.manifest, packages=packages, private=private), made.read)
+
+
+def run_bundle(sent, *flags):
+    write_bundle(Path("bundle"), sent)
+    command = ["sh", "bundle", "--venv", "genai", *flags]
+    return subprocess.run(command, capture_output=True, text=True, env={"PYTHON": str(parts.python())}, check=False)
+
+
+def deploy(sent, **choices):
+    return INSTALLER.install(sent, Choices(str(Path("genai").absolute()), **choices))
+
+
+def by_deployment():
+    assert deploy(shipment("1", private=("lib",))).private == ("lib",)
+
+
+def by_bundle():
+    assert run_bundle(shipment("1", private=("lib",))).returncode == 0
+
+
+def by_an_earlier_edgebuild():
+    sent = shipment("1", given=("lib",))
+    install_as_46f725f(sent, Path("genai").absolute())
+
+
+def by_pip():
+    deploy(shipment())
+    wheel = pure_wheel(Path.cwd(), "lib", "1", {})
+    call(parts.python(), "-m", "pip", "--python", "genai/bin/python", "install", "-q", "--no-index", wheel)
+
+
+@pytest.mark.parametrize("bring", [by_deployment, by_bundle, by_an_earlier_edgebuild, by_pip])
+def test_a_namesake_is_refused_however_the_library_came_and_after_it_is_gone(bring):
+    bring()
+    assert failure_of(deploy, shipment("9")) == failure_of(deploy, shipment("9"), fresh=True, force=True) == REFUSED
+    assert "lib" not in deploy(shipment(), fresh=True).packages
+    assert INSTALLER.status(str(Path("genai").absolute())).private == {"lib"}
+    assert failure_of(deploy, shipment("9")) == REFUSED
+    assert deploy(shipment("2", private=("lib",))).packages["lib"] == "2"
+
+
+def test_the_fix_of_a_bundles_refusal_works_and_is_needed_once():
+    by_bundle()
+    refused = run_bundle(shipment("9"))
+    assert (refused.returncode, refused.stderr.splitlines()[-1].endswith("add --public lib")) == (3, True)
+    assert run_bundle(shipment("9"), "--public", "lib").returncode == 0
+    assert deploy(shipment("10")).private == ()
+
+
+def test_the_very_wheel_that_the_device_has_is_no_namesake():
+    sent = shipment("1", private=("lib",))
+    deploy(sent)
+    assert not deploy(Shipment(structs.replace(sent.manifest, private=()), sent.read)).changed
+
+
+def test_a_bundle_of_an_earlier_format_cannot_say_whose_a_wheel_is_and_so_only_warns():
+    by_deployment()
+    sent = shipment("2")
+    run = run_bundle(Shipment(structs.replace(sent.manifest, format=3, private=msgspec.UNSET), sent.read))
+    assert (run.returncode, "warning[wheel-not-yours]" in run.stderr) == (0, True)
+
+
+def test_a_bundle_keeps_the_names():
+    write_bundle(Path("bundle"), shipment("1", private=("lib",)))
+    assert read_bundle(Path("bundle"), Cache.default()).manifest.private == ("lib",)
