@@ -13,6 +13,7 @@ import tarfile
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 from installer.sources import WheelFile
@@ -23,7 +24,7 @@ from edgebuild.core.cache import Cache
 from edgebuild.core.files import sha256_of
 from edgebuild.core.receipts import RECEIPT
 from edgebuild.deploy.publishing.catalogue import load_catalogue
-from edgebuild.plan.facts.ready import DeviceStack
+from edgebuild.plan.facts.ready import DeviceStack, Indexes, ShippingPlan
 from edgebuild.plan.facts.shipping import plan_shipment
 from edgebuild.plan.options import ContentOptions
 from edgebuild.targets.binary.wheel import read_wheel
@@ -512,6 +513,50 @@ def test_a_sites_own_package_never_comes_from_the_public_index_but_a_copy_does(o
             assert "could be a stranger's" in refusal.value.findings[-1].message
     offline = Wheelhouse.of(named_target("orin-jp6.2"), Cache.default(offline=True), also=wheelhouse.own_index.address)
     assert [name for name in ("base", "own") if offline.own_index.is_private(name)] == ["own"]
+
+
+@pytest.mark.parametrize("over_http", [False, True])
+def test_a_library_that_the_site_has_only_for_another_machine_is_not_taken_from_pypi(over_http, public, tmp_path):
+    indexes.publish(public, "own", "9")
+    app = pure_wheel(tmp_path, "app", "1", {}, ["own"])
+    publish(pure_wheel(tmp_path, "own", "1", {}))
+    with indexes.serving(tmp_path / "site") as served:
+        index = served.url if over_http else "site"
+        assert failure_of(dependencies_for_orin, app, index) == (4, "wheel-unavailable")
+        assert not publish(app, target="orin-jp6.2").complete
+        assert failure_of(dependencies_for_orin, app, index) == (4, "wheel-unavailable")
+        publish(pure_wheel(tmp_path, "own", "1", {}), target="orin-jp6.2")
+        assert dependencies_for_orin(app, index) == ["1"]
+
+
+def dependencies_for_orin(app, index):
+    """With genai and ONNX Runtime settled, so that nothing else asks the index."""
+    ready = ShippingPlan(
+        plan=Mock(target=named_target("orin-jp6.2"), downloads=(), withheld=()),
+        indexes=Indexes(index),
+        force=False,
+        given=[],
+        model=None,
+        kept=DeviceStack(),
+    )
+    wheelhouse = ready.wheelhouse(ready.plan.target, Cache.default())
+    return [wheel.version for wheel in wheelhouse.dependencies([read_wheel(app)], [], {})]
+
+
+def test_an_index_that_cannot_be_read_makes_no_name_public_but_its_last_answers_hold(public, tmp_path):
+    for name in ("own", "other", "base"):
+        indexes.publish(public, name, "9")
+    indexes.publish(tmp_path / "index", "own", "1", ["base"])
+    app, later = (pure_wheel(tmp_path, "app", version, {}, [name]) for version, name in [("1", "own"), ("2", "other")])
+    with indexes.serving(tmp_path / "index") as served:
+        assert failure_of(dependencies_for_orin, app, f"{served.url}/typo") == (4, "download-failed")
+        served.login = "user:expired"
+        assert failure_of(dependencies_for_orin, app, served.url) == (4, "download-refused")
+        served.login = None
+        assert dependencies_for_orin(app, served.url) == ["9", "1"]
+        served.login = "user:expired"
+        assert dependencies_for_orin(app, served.url) == ["9", "1"]
+        assert failure_of(dependencies_for_orin, later, served.url) == (4, "download-refused")
 
 
 def test_going_back_to_a_version_that_another_wheel_rejects_changes_nothing(public, tmp_path):

@@ -96,7 +96,9 @@ def publish(options: PublishOptions, cache: Cache) -> Publication:
             entries.append(entry)
             wheels.append(PublishedWheel(index.path(entry), entry.name, entry.version, entry.sha256, added=not known))
         asked = [make_current(index, pin) for pin in wanted]
-        update_current(index, entries, asked, Wheelhouse.of(target, cache, also=str(index.folder)), public)
+        # A new index has no folder yet, but the rest of the site tells which packages are the user's own.
+        published = str(index.folder) if index.folder.is_dir() else str(top) if (top / PAGE).exists() else None
+        update_current(index, entries, asked, Wheelhouse.of(target, cache, also=published), public)
 
     report_yanked(index, yanked)
     current = {entry.name: entry.version for entry in index.catalogue.entries_named(index.current.wheels)}

@@ -39,10 +39,12 @@ class Chooser:
 
     def choose(self, problem: Problem, private: Collection[str]) -> list[ProjectVersion]:
         """pip's sources are not asked for what is `private`, or is so on the user's index."""
+        kept_in: set[str] = set()
 
-        @functools.cache
         def is_private(name: str) -> bool:
-            return name in private or self._own.is_private(name)
+            if name in private or self._own.is_private(name):
+                kept_in.add(name)
+            return name in kept_in
 
         # The cache goes first, so that a repeated command asks none of pip's sources even where it has to backtrack.
         try:
@@ -53,7 +55,7 @@ class Chooser:
         try:
             return resolve(problem, functools.partial(self._anywhere, problem, is_private))
         except UnsatisfiableError as failure:
-            if names := sorted(filter(is_private, failure.projects - problem.given.keys())):
+            if names := sorted(kept_in & failure.projects):
                 raise OnlyPublicError(names, failure) from None
             raise
 

@@ -7,6 +7,7 @@ import re
 import shutil
 from dataclasses import dataclass
 from html.parser import HTMLParser
+from http import HTTPStatus
 from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import parse_qsl, unquote, urljoin, urlsplit
@@ -129,11 +130,13 @@ class IndexClient:
     def pips_sources(self) -> tuple[str, ...]:
         return (*self._settings.find_links, *self._settings.indexes)
 
-    def require_exists(self, index: str) -> None:
+    def exists(self, index: str) -> bool:
         """A misspelt address answers for each project as an index does that only lacks it."""
         folder = local_path(index)
-        if not (folder.is_dir() if folder else self._transport.page(index, read=False)):
-            raise DownloadError("download-failed", f"There is no index at {public_url(index)}.", "Check the address.")
+        if folder:
+            return folder.is_dir()
+        self._transport.log_in(index)
+        return bool(self._transport.page(index, read=False))
 
     def fetch(self, link: Link, path: Path, sha256: str | None) -> None:
         source = local_path(link.url)
@@ -238,6 +241,11 @@ class IndexClient:
                 f"{public_url(source)} is plain HTTP, and pip's trusted-host setting does not name it.",
                 "Use its HTTPS address, or add its host to PIP_TRUSTED_HOST.",
             )
+
+
+def is_forbidden(failure: DownloadError) -> bool:
+    """A bucket answers so for what it lacks."""
+    return getattr(failure, "status", None) == HTTPStatus.FORBIDDEN
 
 
 def local_path(address: str) -> Path | None:

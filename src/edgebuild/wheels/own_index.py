@@ -2,13 +2,21 @@
 
 import contextlib
 import functools
+import re
 
 import msgspec
 from packaging.specifiers import SpecifierSet
 
-from edgebuild.core.errors import DownloadError, InputError
-from edgebuild.wheels.index import CATALOGUE, IndexFile, Link
+from edgebuild.core import events
+from edgebuild.core.errors import DownloadError
+from edgebuild.core.findings import forced
+from edgebuild.targets.distributions import OPENCV_DISTRIBUTIONS, WATCHED_DISTRIBUTIONS
+from edgebuild.wheels.index import CATALOGUE, IndexFile, Link, is_forbidden, read_links
 from edgebuild.wheels.listings import Listings
+
+_INDEX_IN_SITE = re.compile(r"(jp\d|linux-)[\w.-]*")
+# Users compile these for some machines, and take the public ones for the others.
+_KNOWN_PUBLIC = {*WATCHED_DISTRIBUTIONS, *OPENCV_DISTRIBUTIONS}
 
 
 class _Entry(msgspec.Struct):
@@ -19,7 +27,15 @@ class _Entry(msgspec.Struct):
 class _Catalogue(msgspec.Struct):
     """What matters here of the one that `publish` writes."""
 
-    entries: list[_Entry]
+    entries: list[_Entry] = []
+
+    @property
+    def own(self) -> set[str]:
+        return {entry.name for entry in self.entries if not entry.is_dependency}
+
+    @property
+    def copies(self) -> set[str]:
+        return {entry.name for entry in self.entries} - self.own
 
 
 class OwnIndex:
@@ -28,6 +44,7 @@ class OwnIndex:
     def __init__(self, address: str | None, listings: Listings) -> None:
         self.address = address
         self._listings = listings
+        self._failure: DownloadError | None = None
 
     def files(self, name: str, specifier: SpecifierSet) -> list[IndexFile]:
         return self._listings.meeting(specifier, self._links(name))
@@ -42,25 +59,56 @@ class OwnIndex:
         return version in {file.version for file in suitable(links)} - offered
 
     def is_private(self, name: str) -> bool:
-        """Whether it has the package, and not just as a copy that `publish` made of a public one."""
-        return bool(self._links(name)) and name not in self._public_copies
+        """Whether it has the package, or its site has for another machine, and not just as a copy of a public one.
+
+        While it is down, its last answer holds. Without one, its silence does not make a name public.
+        """
+        if not self.address:
+            return False
+        store, is_listed = self._listings.store(self.address), bool(self._links(name))
+        if self._listings.can_reach(self.address) and not self._failure:
+            is_private = name not in self._copies if is_listed else name in self._elsewhere_in_site
+            store.note_privacy(name, is_private=is_private)
+            return is_private
+        known = store.privacy(name)
+        if known is None and self._failure and not is_listed:
+            raise self._failure
+        return is_listed if known is None else known
 
     def _links(self, name: str) -> list[Link]:
         """It is asked each time, since its owner yanks and adds wheels. The cache stands in only while it is down."""
         if not self.address:
             return []
-        with contextlib.suppress(DownloadError):  # some also answer with an error for what they lack
-            return self._listings.links(name, self.address)
+        if not self._failure:
+            try:
+                return self._listings.links(name, self.address)
+            except DownloadError as failure:
+                if is_forbidden(failure):
+                    return []
+                self._failure = failure
+                events.report(*forced(failure.findings))
         return self._listings.store(self.address).links(name)
 
     @functools.cached_property
-    def _public_copies(self) -> set[str]:
-        store = self._listings.store(self.address)
-        if self.address and self._listings.can_reach(self.address):
-            with contextlib.suppress(DownloadError, InputError, msgspec.DecodeError):
-                content = self._listings.client.read_in(self.address, CATALOGUE)
-                entries = msgspec.json.decode(content, type=_Catalogue).entries
-                copies = {each.name for each in entries} - {each.name for each in entries if not each.is_dependency}
-                store.note_public_copies(copies)
-                return copies
-        return store.public_copies()
+    def _copies(self) -> set[str]:
+        return self._catalogue(str(self.address), CATALOGUE).copies
+
+    @functools.cached_property
+    def _elsewhere_in_site(self) -> set[str]:
+        """The address is that of one index of a site, or the site's own if none is for the target."""
+        address = str(self.address).rstrip("/")
+        parent, _, last = address.rpartition("/")
+        site, indexes = (parent or ".") if _INDEX_IN_SITE.fullmatch(last) else address, set()
+        with contextlib.suppress(ValueError):
+            links = read_links(self._listings.client.read_in(site, "index.html"), site)
+            indexes = {link.href.partition("/")[0] for link in links}
+        catalogues = [
+            self._catalogue(site, f"{each}/{CATALOGUE}") for each in filter(_INDEX_IN_SITE.fullmatch, indexes)
+        ]
+        return {name for catalogue in catalogues for name in catalogue.own} - _KNOWN_PUBLIC
+
+    def _catalogue(self, folder: str, name: str) -> _Catalogue:
+        """Empty where `publish` did not make the index."""
+        with contextlib.suppress(msgspec.DecodeError):
+            return msgspec.json.decode(self._listings.client.read_in(folder, name), type=_Catalogue)
+        return _Catalogue()

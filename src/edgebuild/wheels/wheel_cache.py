@@ -15,7 +15,6 @@ from edgebuild.wheels.resolver import Compatibility
 
 AREA = "wheels"
 _YANKED = ".yanked"
-_PUBLIC_COPIES = "public-copies.txt"
 
 
 @dataclass(frozen=True)
@@ -82,14 +81,18 @@ class WheelCache:
                 else:
                     path.with_suffix(_YANKED).unlink(missing_ok=True)
 
-    def note_public_copies(self, projects: Iterable[str]) -> None:
-        """Those that the index has only as copies of public ones."""
-        with contextlib.suppress(OSError):
-            write_atomically(self.cache.entry(AREA, f"{self.folders[0]}/{_PUBLIC_COPIES}"), "\n".join(sorted(projects)))
+    def note_privacy(self, project: str, *, is_private: bool) -> None:
+        """Whether the index has it as the user's own, for when it cannot be asked."""
+        if self.privacy(project) != is_private:
+            with contextlib.suppress(OSError):
+                write_atomically(self.cache.entry(AREA, self._privacy_note(project)), "private" if is_private else "")
 
-    def public_copies(self) -> set[str]:
-        path = self.cache.managed / AREA / self.folders[0] / _PUBLIC_COPIES
-        return set(path.read_text().split()) if path.is_file() else set()
+    def privacy(self, project: str) -> bool | None:
+        path = self.cache.managed / AREA / self._privacy_note(project)
+        return bool(path.read_bytes()) if path.is_file() else None
+
+    def _privacy_note(self, project: str) -> str:
+        return f"{self.folders[0]}/{project}.privacy"
 
     def _paths(self, folder: str, project: str) -> list[Path]:
         paths = sorted((self.cache.managed / AREA / folder).glob("*"))

@@ -4,7 +4,6 @@ An `index` is an http(s) or file address or a folder, and may carry credentials.
 since that could hold a wheel of the same name for other GPUs. None stands for the sources in pip's settings.
 """
 
-import contextlib
 import dataclasses
 import functools
 import importlib.metadata
@@ -26,7 +25,7 @@ from edgebuild.targets.binary.wheel import Wheel, read_wheel
 from edgebuild.targets.distributions import GPU_SPECIFIC
 from edgebuild.targets.target import Target
 from edgebuild.wheels.choosing import Chooser, OnlyPublicError
-from edgebuild.wheels.index import IndexFile, Link
+from edgebuild.wheels.index import IndexFile, Link, is_forbidden
 from edgebuild.wheels.listings import Listings
 from edgebuild.wheels.own_index import OwnIndex
 from edgebuild.wheels.resolver import (
@@ -70,18 +69,22 @@ class Wheelhouse:
         )
 
     def require_index(self, index: str) -> None:
-        if self._listings.can_reach(index):
-            self._client.require_exists(index)
+        if self._listings.can_reach(index) and not self._client.exists(index):
+            raise DownloadError("download-failed", f"There is no index at {public_url(index)}.", "Check the address.")
 
-    def first_index(self, addresses: Iterable[str]) -> str | None:
-        """The first that is there, or that the cache has wheels from."""
+    def first_index(self, addresses: Sequence[str]) -> str | None:
+        """The first that is there, or that the cache has wheels from. One that is down is not taken to be absent."""
+        cached = [address for address in addresses if WheelCache.of(self.cache, self.target, address).exists]
         for address in addresses:
-            if WheelCache.of(self.cache, self.target, address).exists:
-                return address
-            with contextlib.suppress(DownloadError):
-                if self._listings.can_reach(address):
-                    self._client.require_exists(address)
+            try:
+                if address in cached or (self._listings.can_reach(address) and self._client.exists(address)):
                     return address
+            except DownloadError as failure:
+                if is_forbidden(failure):
+                    continue
+                if not cached:
+                    raise
+                return cached[0]
         return None
 
     def download(self, file: IndexFile, index: str | None = None) -> Wheel:

@@ -39,7 +39,11 @@ class Indexes:
         if not self.index:
             return None
         names = [*(names_that_may_suit(target, [target.sm]) if target.sm else ()), *names_that_may_suit(target, ())]
-        return Wheelhouse.of(target, cache).first_index(inner_index(self.index, name) for name in names) or self.index
+        wheelhouse = Wheelhouse.of(target, cache)
+        found = wheelhouse.first_index([*(inner_index(self.index, name) for name in names), self.index])
+        if not found:
+            wheelhouse.require_index(self.index)
+        return found or self.index
 
     def _index_of(self, wheel: Published) -> str | None:
         return _as_typed(wheel.index, self.ort_index) or _as_typed(wheel.index, self.index) or wheel.index
