@@ -59,12 +59,19 @@ def by_pip():
     call(parts.python(), "-m", "pip", "--python", "genai/bin/python", "install", "-q", "--no-index", wheel)
 
 
-@pytest.mark.parametrize("bring", [by_deployment, by_bundle, by_an_earlier_edgebuild, by_pip])
+def by_pip_and_its_name():
+    deploy(shipment())
+    pure_wheel(Path.cwd(), "lib", "1", {})
+    call(parts.python(), "-m", "pip", "--python", "genai/bin/python", "install", "-q", "--no-index", "-f", ".", "lib")
+
+
+@pytest.mark.parametrize("bring", [by_deployment, by_bundle, by_an_earlier_edgebuild, by_pip, by_pip_and_its_name])
 def test_a_namesake_is_refused_however_the_library_came_and_after_it_is_gone(bring):
     bring()
     assert failure_of(deploy, shipment("9")) == failure_of(deploy, shipment("9"), fresh=True, force=True) == REFUSED
     assert "lib" not in deploy(shipment(), fresh=True).packages
-    assert INSTALLER.status(str(Path("genai").absolute())).private == {"lib"}
+    status = INSTALLER.status(str(Path("genai").absolute()))
+    assert {*status.private, *status.by_pip} == {"lib"}
     assert failure_of(deploy, shipment("9")) == REFUSED
     assert deploy(shipment("2", private=("lib",))).packages["lib"] == "2"
 
@@ -81,6 +88,11 @@ def test_the_very_wheel_that_the_device_has_is_no_namesake():
     sent = shipment("1", private=("lib",))
     deploy(sent)
     assert not deploy(Shipment(structs.replace(sent.manifest, private=()), sent.read)).changed
+
+
+def test_what_pip_installed_is_public_once_a_bundle_has_that_very_build():
+    by_pip_and_its_name()
+    assert [deploy(shipment(version)).packages["lib"] for version in "12"] == ["1", "2"]
 
 
 def test_a_bundle_of_an_earlier_format_cannot_say_whose_a_wheel_is_and_so_only_warns():

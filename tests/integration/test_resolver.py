@@ -2,6 +2,7 @@
 
 import json
 import random
+import shutil
 import subprocess
 import sys
 
@@ -12,10 +13,13 @@ from edgebuild.core.errors import DownloadError
 from edgebuild.targets.binary.wheel import read_wheel
 from edgebuild.targets.named import named_target
 from edgebuild.targets.target import Target
+from edgebuild.wheels.builds import identity_of
+from edgebuild.wheels.companions import info_of
 from edgebuild.wheels.wheelhouse import Wheelhouse
 from tests.support.cli import edgebuild
 from tests.support.indexes import forget_pip_settings, link, publish, serving
 from tests.support.parts import make_venv
+from tests.support.wheels import pure_wheel
 
 ORIN = named_target("orin-jp6.2")
 SEEDS = [*range(8), 17, 33, 34, 38]  # the last four have several solutions, so the order of the search shows
@@ -72,9 +76,51 @@ def test_a_cached_wheel_that_was_yanked_since_is_passed_over_once_its_index_is_a
     assert chosen("lib") == {"lib": "2"}
     (index / "lib/index.html").write_text(page)
     link(newer, yanked="")
-    wheelhouse = Wheelhouse.of(ORIN, Cache.default())
-    assert wheelhouse.finds_yanked(wheelhouse.choose([], ["lib"], {}))
-    assert chosen("lib") == {"lib": "1"}
+    assert chosen("lib") == chosen("lib", offline=True) == {"lib": "1"}
+
+
+@pytest.mark.parametrize("over_http", [False, True])
+def test_a_cached_wheel_gives_way_when_its_source_has_built_it_again_or_removed_it(over_http, index, monkeypatch):
+    with serving(index) as server:
+        monkeypatch.setenv("PIP_INDEX_URL", server.url if over_http else index.as_uri())
+        for name in ("first", "second"):
+            publish(index, name, "1")
+            shutil.rmtree(index / "lib", ignore_errors=True)
+            publish(index, "lib", "2", [name])
+            assert chosen("lib==2") == {name: "1", "lib": "2"}
+        shutil.rmtree(index / "lib")
+        publish(index, "lib", "1")
+        assert chosen("lib") == chosen("lib", offline=True) == {"lib": "1"}
+
+
+def test_the_cache_opens_no_wheel_to_users_who_could_not_get_it(index, tmp_path, monkeypatch):
+    def mode_of(name):
+        [wheel] = Wheelhouse.of(ORIN, Cache.default()).dependencies([], [name], {})
+        return wheel.path.stat().st_mode & 0o777
+
+    monkeypatch.setenv("HOME", str(tmp_path))
+    wheel = publish(index, "lib", "1")
+    assert mode_of("lib") == 0o644
+    wheel.parent.chmod(0o700)
+    assert mode_of("lib") == 0o600
+    with serving(index, login="user:word") as server:
+        monkeypatch.setenv("PIP_INDEX_URL", server.url.replace("//", "//user:word@"))
+        assert mode_of("lib") == 0o600
+
+
+def test_a_build_is_known_to_be_public_only_from_the_source_of_its_successor(index, tmp_path, monkeypatch):
+    def succeeds(old):
+        wheelhouse = Wheelhouse.of(ORIN, Cache.default())
+        return wheelhouse.has_beside(wheelhouse.listing("lib")[0], "1", identity_of(info_of(read_wheel(old))))
+
+    (tmp_path / "own").mkdir()
+    own = pure_wheel(tmp_path / "own", "lib", "1", {"lib.py": "own"})
+    publish(index, "lib", "9")
+    monkeypatch.setenv("PIP_FIND_LINKS", str(own.parent))
+    assert not succeeds(own)
+    monkeypatch.delenv("PIP_FIND_LINKS")
+    link(public := pure_wheel(index / "lib", "lib", "1", {"lib.py": "public"}))
+    assert (succeeds(public), succeeds(own)) == (True, False)
 
 
 def test_any_opencv_serves_for_the_others_and_no_indexs_replaces_the_compiled_one(index, tmp_path):
@@ -175,7 +221,7 @@ def test_a_requirement_with_an_address_is_not_met_by_its_namesake_on_the_index(i
         chosen("lib @ http://127.0.0.1:9/lib-1-py3-none-any.whl")
 
 
-def test_a_second_run_asks_no_index_even_where_it_backtracks(index, monkeypatch):
+def test_a_second_run_downloads_nothing_and_needs_no_index_even_where_it_backtracks(index, monkeypatch):
     publish_conflict(index)
     with serving(index) as server:
         monkeypatch.setenv("PIP_INDEX_URL", server.url)
@@ -184,8 +230,11 @@ def test_a_second_run_asks_no_index_even_where_it_backtracks(index, monkeypatch)
         assert server.requests == []
         first = chosen("app", "lib")
         server.requests.clear()
-        assert chosen("app", "lib") == chosen("app", "lib", offline=True) == first
-        assert server.requests == []
+        assert (chosen("app", "lib", offline=True), server.requests) == (first, [])
+        assert chosen("app", "lib") == first
+        assert [path for path, _ in server.requests] == ["/app/", "/base/", "/lib/"]
+        server.login = "user:expired"
+        assert chosen("app", "lib") == first
 
 
 def publish_graph(index, prefix, chance):

@@ -211,6 +211,10 @@ def test_a_library_follows_the_index_and_otherwise_stays_as_the_device_has_it(de
     changes = release_of(edgebuild("deploy", *device.flags, "--wheel", apps[0], "--public", "Own_Lib"))["changes"]
     assert changes == ["app 4 becomes 1", "own-lib 2 becomes 9"]
 
+    call(device.home / "genai/bin/python", "-m", "pip", "install", "-q", "idna==3.6")
+    run = edgebuild("deploy", *device.flags, "--wheel", pure_wheel(tmp_path, "app", "6", {}, ["idna>3.6"]), "--fresh")
+    assert release_of(run)["packages"]["idna"] != "3.6"
+
 
 def test_extras_and_bounds_on_onnxruntime_hold_between_what_is_sent_and_what_is_kept(device, tmp_path):
     def wheel(name, version, *requires):
@@ -228,6 +232,18 @@ def test_extras_and_bounds_on_onnxruntime_hold_between_what_is_sent_and_what_is_
     refused = edgebuild("deploy", *device.flags, *wheel("lib", "3", "onnxruntime-gpu<1; extra == 'x'"), expect=3)
     assert refused.finding("application-conflict")["message"].startswith("lib needs onnxruntime-gpu<1, and the")
     assert edgebuild("bundle", "--cpu", *wheel("app", "3", "onnxruntime<1"), expect=3).codes == ["application-conflict"]
+
+
+def test_a_bundle_is_open_to_other_users_only_if_all_its_wheels_are(tmp_path):
+    def mode():
+        made = edgebuild("bundle", "--cpu", "--index", "own", "--wheel", app, env={"HOME": tmp_path}).json
+        return Path(made["path"]).stat().st_mode & 0o777, made["private"]
+
+    Path("own").mkdir()
+    app, _ = pure_wheel(tmp_path, "app", "1", {}, ["own-lib"]), pure_wheel(Path("own"), "own-lib", "1", {})
+    assert mode() == (0o755, ["app", "own-lib"])
+    Path("own").chmod(0o700)
+    assert mode()[0] == 0o700
 
 
 def test_a_wheel_that_fails_the_audit_is_not_sent(device, tmp_path):

@@ -39,6 +39,7 @@ class BundleResult(TaskResult):
     plan: Plan
     packages: dict[str, str]
     applications: Sequence[str]  # the packages that the user gave
+    private: Sequence[str]  # those, and the own packages of --index
     model: str
     files: Sequence[File]
 
@@ -46,7 +47,7 @@ class BundleResult(TaskResult):
         rows = [
             ("bundle", f"{self.path} ({human_size(self.bytes)})"),
             ("for", f"{self.target.name}, Python {self.target.python}"),
-            ("holds", main_contents(self.packages, self.model, self.applications)),
+            ("holds", main_contents(self.packages, self.model, (*self.applications, *self.private))),
             ("on the device", shlex.join(["sh", self.path.name])),
         ]
         return Summary(
@@ -70,6 +71,7 @@ def bundle(options: BundleOptions, cache: Cache) -> BundleResult:
         plan=planned.plan,
         packages=shipment.manifest.packages,
         applications=shipment.manifest.applications or (),
+        private=shipment.manifest.private or (),
         model=shipment.manifest.model,
         files=shipment.manifest.files,
     )

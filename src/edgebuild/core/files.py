@@ -12,6 +12,7 @@ import math
 import os
 import re
 import shutil
+import stat
 import tempfile
 import threading
 from collections.abc import Iterator
@@ -21,6 +22,7 @@ from edgebuild.core import events
 from edgebuild.core.errors import InputError
 
 # What `drafting` yields. Only a killed process leaves one.
+READ_BY_ALL = stat.S_IRGRP | stat.S_IROTH
 DRAFT = re.compile(r"\.(?P<name>.+)\.(?P<writer>\d+)\.draft")
 _TEXT_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252", "latin_1"]
 
@@ -220,3 +222,13 @@ def locked(path: Path, waiting: str | None, *, shared: bool = False) -> Iterator
         yield
     finally:
         os.close(descriptor)
+
+
+def reach(path: Path) -> int:
+    """A mask of those who can get to it. Many systems shut a home and its cache, whatever these hold."""
+    home, mask = Path.home().resolve(), ~0
+    for folder in set(path.parents) - {home / ".cache", home, *home.parents}:
+        for enter, access in ((stat.S_IXGRP, stat.S_IRWXG), (stat.S_IXOTH, stat.S_IRWXO)):
+            if not folder.stat().st_mode & enter:
+                mask &= ~access
+    return mask

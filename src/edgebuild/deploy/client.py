@@ -145,6 +145,7 @@ class Installer:
                     shutil.copyfileobj(content, pipe)
 
         manifest = json.loads(encode_json(shipment.manifest))
+        choices = choices._replace(public=(*choices.public, *shipment.public))
         deployment = self._call(partial(main.install, manifest, choices), Deployment, send)
         return msgspec.structs.replace(deployment, sent_bytes=sum(sizes))
 

@@ -1,9 +1,9 @@
 """All that one target needs, as a Shipment: wheels, the self-test, perhaps a model, and the tests of them."""
 
 import dataclasses
-import functools
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 
@@ -11,7 +11,7 @@ from edgebuild.core import events
 from edgebuild.core.cache import Cache
 from edgebuild.core.errors import DownloadError
 from edgebuild.core.events import require
-from edgebuild.core.files import write_atomically
+from edgebuild.core.files import READ_BY_ALL, write_atomically
 from edgebuild.core.findings import Finding, error
 from edgebuild.deploy.client import GUEST
 from edgebuild.deploy.installer.distributions import STACK
@@ -53,11 +53,15 @@ PICTURE = f"{SHARED}/red-disc.png"
 _BLOCK_BYTES = 4096
 
 
-def _wheels_to_ship(ready: ShippingPlan, kept: Kept, cache: Cache) -> tuple[list[Wheel], list[str], list[str]]:
-    """The planned wheels and the user's other ones, audited, with all that they require and the device lacks.
+class _Wheels(NamedTuple):
+    wheels: list[Wheel]
+    private: list[str]  # the names of those that are the user's own
+    public: list[str]  # of those that are shown to succeed what pip installed on the device
+    relies_on: list[str]  # of the device's packages that they need
 
-    Also the names of those that are the user's own, and of the device's packages that they rely on.
-    """
+
+def _wheels_to_ship(ready: ShippingPlan, kept: Kept, cache: Cache) -> _Wheels:
+    """The planned wheels and the user's other ones, audited, with all that they require and the device lacks."""
     plan, wheelhouse = ready.plan, ready.wheelhouse(ready.plan.target, cache)
     wheels = ready.prebuilt_wheels(wheelhouse)
     planned = {wheel.name for wheel in wheels}
@@ -84,7 +88,8 @@ def _wheels_to_ship(ready: ShippingPlan, kept: Kept, cache: Cache) -> tuple[list
         wheels.append(loader_wheel(folders, cache))
     private = {wheel.name for wheel in ready.given} - STACK
     private.update(each.name for each in dependencies if each.file and wheelhouse.own_index.is_private(each.name))
-    return wheels, sorted(private), [each.name for each in dependencies if not each.file]
+    relies_on = [each.name for each in dependencies if not each.file]
+    return _Wheels(wheels, sorted(private), kept.shown_to_be_public(dependencies, wheelhouse), relies_on)
 
 
 def _check_stack(wheels: list[Wheel], kept: Kept, target: Compatibility) -> Iterator[Finding]:
@@ -103,17 +108,11 @@ def _dependencies(
     wheels: list[Wheel], requirements: list[str], kept: Kept, wheelhouse: Wheelhouse
 ) -> list[ProjectVersion]:
     def choose(wanted: list[str]) -> list[ProjectVersion]:
-        again = functools.partial(
-            wheelhouse.choose, wheels, wanted, kept.packages, spare=kept.spare, private=kept.private
-        )
         try:
-            chosen, before = again(), None
-            while chosen != before and wheelhouse.finds_yanked(chosen):
-                chosen, before = again(), chosen
+            return wheelhouse.choose(wheels, wanted, kept.packages, spare=kept.spare, private=kept.private)
         except OnlyPublicError as failure:
             failure.findings += kept.hints(failure.names, wheelhouse)
             raise
-        return chosen
 
     dependencies = choose(requirements)
     if limits := kept.limits_on(dependencies):
@@ -128,7 +127,7 @@ def _dependencies(
 def pack(ready: ShippingPlan, kept: Kept, cache: Cache) -> Shipment:
     """The wheels suit what is `kept` on the device, which is not sent again."""
     plan = ready.plan
-    wheels, private, relies_on = _wheels_to_ship(ready, kept, cache)
+    wheels, private, public, relies_on = _wheels_to_ship(ready, kept, cache)
     has_cuda = CUDA_GENAI in {*ready.kept.packages, *(wheel.name for wheel in wheels)}
     providers: list[Provider] = ["cpu", "cuda"] if has_cuda else ["cpu"]
     paths = {f"wheels/{wheel.filename}": wheel.path for wheel in wheels}
@@ -174,7 +173,8 @@ def pack(ready: ShippingPlan, kept: Kept, cache: Cache) -> Shipment:
         trials={provider: tuple(tests) for provider, tests in trials.items()},
     )
     has_private_wheel = bool(private_modes({wheel.filename: wheel.path for wheel in ready.given}))
-    return Shipment(manifest, lambda file: paths[file.path].open("rb"), has_private_wheel)
+    has_private_wheel |= any(wheel.path.stat().st_mode & READ_BY_ALL != READ_BY_ALL for wheel in wheels)
+    return Shipment(manifest, lambda file: paths[file.path].open("rb"), has_private_wheel, public)
 
 
 def _needs_if_runnable(survey: Survey, ready: ShippingPlan, cache: Cache) -> tuple[Need, ...]:

@@ -1,6 +1,6 @@
 """What a device will keep of its release, as far as that bears on the choice of the new wheels."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from edgebuild.core.findings import Finding, listed, note, warning
@@ -24,6 +24,7 @@ class Kept:
     extras: tuple[str, ...] = ()  # those that they ask of a wheel that is given
     spare: tuple[ProjectVersion, ...] = ()  # all its libraries, which stay where a new wheel needs them and they suit
     remembered: frozenset[str] = frozenset()  # the user's own packages that the device has had
+    by_pip: Mapping[str, tuple[str, str]] = field(default_factory=dict)  # those that may be, each with its build
     public: Collection[str] = ()  # those that the user now wants from pip's sources
 
     @classmethod
@@ -38,7 +39,7 @@ class Kept:
         """A `status` with no release in use keeps nothing."""
         remembered = status.private.difference(public)
         if not (current := status.current):
-            return cls(remembered=remembered)
+            return cls(remembered=remembered, by_pip=status.by_pip)
         replaced = {name for wheel in given for name in family(wheel.name)}.union(public)
         names = [name for name in current.applications if name in current.packages and name not in replaced]
         libraries = [library for library in status.libraries if library[0] not in replaced]
@@ -56,6 +57,7 @@ class Kept:
             ),
             spare=tuple(spare_version(*library) for library in libraries),
             remembered=remembered,
+            by_pip=status.by_pip,
             public=public,
         )
 
@@ -96,10 +98,19 @@ class Kept:
         names = {each.name for each in chosen if each.file}
         return [text for text in self.requirements if name_in(text) in names]
 
+    def shown_to_be_public(self, chosen: Sequence[ProjectVersion], wheelhouse: Wheelhouse) -> list[str]:
+        """What pip installed on the device, if the source of the new version has that very build too."""
+        doubtful = self.by_pip.keys() - self.remembered
+        files = [each.file for each in chosen if each.file and each.name in doubtful]
+        files = [file for file in files if not wheelhouse.own_index.is_private(file.name)]
+        return [file.name for file in files if wheelhouse.has_beside(file, *self.by_pip[file.name])]
+
     def hints(self, refused: Sequence[str], wheelhouse: Wheelhouse) -> Iterator[Finding]:
         """What the index has as its own stays private, whatever the device is told."""
         if names := [name for name in refused if not wheelhouse.own_index.is_private(name)]:
-            yield note("wheel-not-yours", f"This device has had your own {listed(names)}.", to_allow(names))
+            yield note(
+                "wheel-not-yours", f"You gave this device {listed(names)}, or installed it there.", to_allow(names)
+            )
 
     def blame(self, limits: Sequence[str]) -> Finding:
         names = self.own or sorted(self.packages)

@@ -1,6 +1,6 @@
 """The manifest: all that a release holds, with hashes, and what it needs of a device."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import IO, Any
@@ -90,3 +90,4 @@ class Shipment:
     manifest: Manifest
     read: Callable[[File], AbstractContextManager[IO[bytes]]]
     has_private_wheel: bool = False
+    public: Sequence[str] = ()  # the packages that are shown to succeed what pip installed on the device

@@ -9,13 +9,14 @@ from edgebuild.core import process
 from edgebuild.core.cache import Cache
 from edgebuild.core.findings import Finding, warning
 from edgebuild.deploy.client import GUEST
+from edgebuild.deploy.installer.distributions import SYSTEM_OPENCV
 from edgebuild.targets.binary.wheel import Wheel
 from edgebuild.targets.distributions import OPENCV_DISTRIBUTIONS
 from edgebuild.targets.interpreter import Interpreter
 from edgebuild.wheels.environment import Environment
 from edgebuild.wheels.packing import pack_wheel
 
-_NAME = "edgebuild_system_opencv"
+_NAME = SYSTEM_OPENCV.replace("-", "_")
 _SCRIPT = GUEST / "system_opencv.py"
 _NUMPY_1 = "numpy<2"
 

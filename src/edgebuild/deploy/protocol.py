@@ -44,6 +44,7 @@ class Status(msgspec.Struct, frozen=True):
     stack: DeviceStack = DeviceStack()
     libraries: tuple[tuple[str, str, tuple[str, ...]], ...] = ()  # each other package, its version and requirements
     private: frozenset[str] = frozenset()  # the user's own packages that it has or has had
+    by_pip: dict[str, tuple[str, str]] = {}  # the version and identity of each that pip has installed there
     attempt: Attempt | None = None
     changed_at: float = 0
     service: ServiceState = ServiceState()

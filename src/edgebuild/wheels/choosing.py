@@ -38,6 +38,16 @@ class Chooser:
         self._candidates: dict[IndexFile, ProjectVersion] = {}
 
     def choose(self, problem: Problem, private: Collection[str]) -> list[ProjectVersion]:
+        """As `search`, but without what pip's sources have withdrawn since the cache got it."""
+        chosen, before = self.search(problem, private), None
+        while chosen != before and self._finds_withdrawn(chosen):
+            chosen, before = self.search(problem, private), chosen
+        return chosen
+
+    def wheel(self, file: IndexFile) -> Wheel:
+        return self._download(file, self._own.address if file in self._on_own_index else None)
+
+    def search(self, problem: Problem, private: Collection[str]) -> list[ProjectVersion]:
         """pip's sources are not asked for what is `private`, or is so on the user's index."""
         kept_in: set[str] = set()
 
@@ -46,7 +56,7 @@ class Chooser:
                 kept_in.add(name)
             return name in kept_in
 
-        # The cache goes first, so that a repeated command asks none of pip's sources even where it has to backtrack.
+        # The cache goes first, so that a repeated command downloads nothing even where it has to backtrack.
         try:
             return resolve(problem, functools.partial(self._at_hand, problem, is_private))
         except UnsatisfiableError as failure:
@@ -59,16 +69,16 @@ class Chooser:
                 raise OnlyPublicError(names, failure) from None
             raise
 
-    def finds_yanked(self, chosen: Iterable[ProjectVersion]) -> bool:
-        """Ask pip's sources about those from the cache. If one was yanked since, `choose` now passes it over."""
+    def _finds_withdrawn(self, chosen: Iterable[ProjectVersion]) -> bool:
+        """Ask pip's sources about those from the cache, which then passes over what they no longer offer."""
         files = [each.file for each in chosen if each.file and each.file not in self._on_own_index]
-        with contextlib.suppress(DownloadError):  # the cache stands in while they are down
-            links = [link for file in files for link in self._listings.links(file.name, None)]
-            return not {link.filename for link in links if link.yanked}.isdisjoint(file.filename for file in files)
-        return False
-
-    def wheel(self, file: IndexFile) -> Wheel:
-        return self._download(file, self._own.address if file in self._on_own_index else None)
+        for file in files:
+            with contextlib.suppress(DownloadError):  # the cache stands in while they are down
+                self._listings.links(file.name, None)
+        store = self._listings.store(None)
+        return any(
+            all(link.yanked or link.filename != file.filename for link in store.links(file.name)) for file in files
+        )
 
     def _at_hand(
         self, problem: Problem, is_private: Callable[[str], bool], name: str, specifier: SpecifierSet

@@ -18,7 +18,7 @@ from packaging.utils import canonicalize_name
 from edgebuild.core import events
 from edgebuild.core.credentials import public_url
 from edgebuild.core.errors import DownloadError
-from edgebuild.core.files import read_limited, replacing, sha256_of
+from edgebuild.core.files import READ_BY_ALL, reach, read_limited, replacing, sha256_of
 from edgebuild.wheels.pip_settings import PipSettings, read_pip_settings
 
 if TYPE_CHECKING:
@@ -48,6 +48,11 @@ class Link(msgspec.Struct, frozen=True, rename="kebab"):
     def filename(self) -> str:
         path = self.href.partition("#")[0].partition("?")[0]
         return unquote(path).rpartition("/")[2]
+
+    @property
+    def source(self) -> str:
+        """The page or folder that lists it."""
+        return self.base or self.href.rpartition("/")[0]
 
     @property
     def sha256(self) -> str | None:
@@ -129,6 +134,18 @@ class IndexClient:
     @property
     def pips_sources(self) -> tuple[str, ...]:
         return (*self._settings.find_links, *self._settings.indexes)
+
+    @property
+    def has_failed(self) -> bool:
+        """Whether one of pip's sources is down."""
+        return bool(self._failures)
+
+    def is_restricted(self, link: Link) -> bool:
+        """Whether not every user of this machine could get the file."""
+        path = local_path(link.url)
+        if path is None:
+            return self._transport.has_login(link.base or link.url)
+        return path.is_file() and path.stat().st_mode & reach(path.resolve()) & READ_BY_ALL != READ_BY_ALL
 
     def exists(self, index: str) -> bool:
         """A misspelt address answers for each project as an index does that only lacks it."""

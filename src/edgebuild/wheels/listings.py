@@ -30,14 +30,20 @@ class Listings:
         return WheelCache.of_pips(self.cache, self.target, self.client.pips_sources)
 
     def links(self, name: str, index: str | None) -> list[Link]:
+        """The cache follows them, so that neither it nor --offline brings back what was withdrawn or built again."""
         store = self.store(index)
         if not self.can_reach(index):
             return store.links(name)
         links = self.client.links(name, index)
-        offered = {link.filename for link in links if not link.yanked}
-        yanked = {link.filename for link in links} - offered
-        # Of pip's sources one may be down, so there a file that is missing is not known to be withdrawn.
-        store.note_withdrawn(name, lambda file: file not in offered if index and links else file in yanked)
+
+        def offers(filename: str, sha256: str) -> list[Link] | None:
+            same = [link for link in links if link.filename == filename and self.hash_of(link) in (None, sha256)]
+            if same and all(map(self.client.is_restricted, same)):
+                store.restrict(filename)
+            # The one of pip's sources that is down may have it.
+            return same if same or index or not self.client.has_failed else None
+
+        store.follow(name, offers)
         return links
 
     def cached(self, name: str, specifier: SpecifierSet, index: str | None = None) -> list[IndexFile]:

@@ -71,7 +71,8 @@ def lent_libraries(interpreter: Interpreter, cache: Cache, names: Collection[str
     found = [present.get(canonicalize_name(each.name)) for each in wanted]
     if all(has and each.specifier.contains(has.version, True) for each, has in zip(wanted, found, strict=True)):
         return None
-    return unpacked(Wheelhouse(target, cache).dependencies([], map(str, wanted), installed={}), cache)
+    # A model's start should not wait for a network.
+    return unpacked(Wheelhouse(target, cache).dependencies([], map(str, wanted), {}, trusts_cache=True), cache)
 
 
 def unpacked(wheels: Collection[Wheel], cache: Cache) -> Path:

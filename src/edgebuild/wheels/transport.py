@@ -44,6 +44,9 @@ class Transport:
             password = _keyring_password(address, user)
         self._adapter.logins[_origin(address)] = (user, password)
 
+    def has_login(self, address: str) -> bool:
+        return _origin(address) in self._adapter.logins or bool(requests.utils.get_netrc_auth(address))
+
     def page(self, address: str, *, read: bool = True) -> Page | None:
         """None if there is no such page. Without `read`, its content is left empty."""
         timeouts = (min(_CONNECT_SECONDS, self._settings.timeout), self._settings.timeout)

@@ -9,12 +9,12 @@ from edgebuild.core import events
 from edgebuild.core.cache import Cache, fingerprint
 from edgebuild.core.credentials import public_url
 from edgebuild.core.errors import DownloadError, file_errors_as
-from edgebuild.core.files import write_atomically
+from edgebuild.core.files import READ_BY_ALL, write_atomically
 from edgebuild.wheels.index import Link, local_path
 from edgebuild.wheels.resolver import Compatibility
 
 AREA = "wheels"
-_YANKED = ".yanked"
+_YANKED, _GONE = ".yanked", ".gone"
 
 
 @dataclass(frozen=True)
@@ -64,6 +64,7 @@ class WheelCache:
                 with events.step(f"Downloading {filename}"):
                     fetch(path)
                 write_atomically(path.with_suffix(".sha256"), self.cache.hashes([path])[0])
+                _mark(path, _GONE, is_so=False)
         return path
 
     def links(self, project: str) -> list[Link]:
@@ -72,14 +73,22 @@ class WheelCache:
             for path, sha256 in self.files(project)
         ]
 
-    def note_withdrawn(self, project: str, is_withdrawn: Callable[[str], bool]) -> None:
-        """By each file's name. Otherwise --offline would bring back what the index's owner has yanked."""
+    def follow(self, project: str, offers: Callable[[str, str], list[Link] | None]) -> None:
+        """Mark what the index has yanked, removed or built again. It `offers` each file by its name and its hash.
+
+        None means that it is not known. No file is deleted, since another edgebuild may be reading it.
+        """
         with contextlib.suppress(OSError):  # a cache may be read-only
-            for path in self._paths(self.folders[0], project):
-                if is_withdrawn(path.name):
-                    path.with_suffix(_YANKED).touch()
-                else:
-                    path.with_suffix(_YANKED).unlink(missing_ok=True)
+            for path, sha256 in self._intact(self.folders[0], project):
+                if (links := offers(path.name, sha256)) is not None:
+                    _mark(path, _GONE, is_so=not links)
+                    _mark(path, _YANKED, is_so=bool(links) and all(link.yanked for link in links))
+
+    def restrict(self, filename: str) -> None:
+        path = self.cache.managed / AREA / self.folders[0] / filename
+        with contextlib.suppress(OSError):
+            if path.stat().st_mode & READ_BY_ALL:
+                path.chmod(0o600)
 
     def note_privacy(self, project: str, *, is_private: bool) -> None:
         """Whether the index has it as the user's own, for when it cannot be asked."""
@@ -94,12 +103,15 @@ class WheelCache:
     def _privacy_note(self, project: str) -> str:
         return f"{self.folders[0]}/{project}.privacy"
 
-    def _paths(self, folder: str, project: str) -> list[Path]:
-        paths = sorted((self.cache.managed / AREA / folder).glob("*"))
-        return [path for path in paths if Link(path.as_uri()).belongs_to(project)]
-
     def _in(self, folder: str, project: str) -> list[tuple[Path, str]]:
-        return [(path, sha256) for path in self._paths(folder, project) if (sha256 := self._verified_hash(path))]
+        return [
+            (path, sha256) for path, sha256 in self._intact(folder, project) if not path.with_suffix(_GONE).exists()
+        ]
+
+    def _intact(self, folder: str, project: str) -> list[tuple[Path, str]]:
+        paths = sorted((self.cache.managed / AREA / folder).glob("*"))
+        paths = [path for path in paths if Link(path.as_uri()).belongs_to(project)]
+        return [(path, sha256) for path in paths if (sha256 := self._verified_hash(path))]
 
     def _verified_hash(self, path: Path) -> str | None:
         try:
@@ -107,6 +119,13 @@ class WheelCache:
             return noted if [noted] == self.cache.hashes([path]) else None
         except OSError:
             return None
+
+
+def _mark(path: Path, suffix: str, *, is_so: bool) -> None:
+    if is_so:
+        path.with_suffix(suffix).touch()
+    else:
+        path.with_suffix(suffix).unlink(missing_ok=True)
 
 
 def _address(index: str) -> str:

@@ -4,6 +4,7 @@ An `index` is an http(s) or file address or a folder, and may carry credentials.
 since that could hold a wheel of the same name for other GPUs. None stands for the sources in pip's settings.
 """
 
+import contextlib
 import dataclasses
 import functools
 import importlib.metadata
@@ -24,7 +25,9 @@ from edgebuild.core.versions import allows_python
 from edgebuild.targets.binary.wheel import Wheel, read_wheel
 from edgebuild.targets.distributions import GPU_SPECIFIC
 from edgebuild.targets.target import Target
+from edgebuild.wheels.builds import identity_of
 from edgebuild.wheels.choosing import Chooser, OnlyPublicError
+from edgebuild.wheels.companions import info_of
 from edgebuild.wheels.index import IndexFile, Link, is_forbidden
 from edgebuild.wheels.listings import Listings
 from edgebuild.wheels.own_index import OwnIndex
@@ -145,12 +148,15 @@ class Wheelhouse:
         search_path: Sequence[str] = (),
         *,
         without: Collection[str] = (),
+        trusts_cache: bool = False,
     ) -> list[Wheel]:
         """What else `wheels` and `requirements` need. ORT is never among them, nor is anything in `without`.
 
         `installed` gives versions by name, and what those require is read from the environment's `search_path`.
+        Unless it `trusts_cache`, pip's sources are asked whether they still offer what the cache has.
         """
-        return self.downloaded(self.choose(wheels, requirements, installed, search_path, without=without))
+        chosen = self.choose(wheels, requirements, installed, search_path, without=without, trusts_cache=trusts_cache)
+        return self.downloaded(chosen)
 
     def choose(
         self,
@@ -162,6 +168,7 @@ class Wheelhouse:
         without: Collection[str] = (),
         spare: Sequence[ProjectVersion] = (),
         private: Collection[str] = (),
+        trusts_cache: bool = False,
     ) -> list[ProjectVersion]:
         """The versions of `dependencies`. A `spare` one comes after those of `also`, and before the public ones."""
         spares = {each.name: each for each in spare}
@@ -180,7 +187,8 @@ class Wheelhouse:
             if name not in without and not (name in present and versions.contains(present[name], prereleases=True)):
                 raise _other_build(wheel, name, versions, present.get(name))
         try:
-            return self._chooser.choose(problem, {*private, *self._withheld})
+            choose = self._chooser.search if trusts_cache else self._chooser.choose
+            return choose(problem, {*private, *self._withheld})
         except OnlyPublicError as failure:
             if names := listed([name for name in failure.names if name in self._withheld]):
                 message = f"{names} is needed, and has a recipe of yours that is not in `depends`."
@@ -189,8 +197,16 @@ class Wheelhouse:
                 ) from None
             raise
 
-    def finds_yanked(self, chosen: Iterable[ProjectVersion]) -> bool:
-        return self._chooser.finds_yanked(chosen)
+    def has_beside(self, file: IndexFile, version: str, identity: str) -> bool:
+        """Whether the one of pip's sources that has this file also has that build of the project."""
+        with contextlib.suppress(DownloadError, InputError):
+            links = self._listings.links(file.name, None)
+            sources = {link.source for link in links if link.filename == file.filename}
+            others = self._listings.suitable(link for link in links if link.source in sources)
+            return any(
+                identity_of(info_of(self.download(each))) == identity for each in others if each.version == version
+            )
+        return False
 
     def downloaded(self, chosen: Iterable[ProjectVersion]) -> list[Wheel]:
         return [self._chooser.wheel(each.file) for each in chosen if each.file]
@@ -218,7 +234,10 @@ class Wheelhouse:
             self.cache.require_network(what)
 
     def _fetch(self, link: Link, store: WheelCache, sha256: str | None) -> Path:
-        return store.add(link.filename, sha256, functools.partial(self._client.fetch, link, sha256=sha256))
+        path = store.add(link.filename, sha256, functools.partial(self._client.fetch, link, sha256=sha256))
+        if self._client.is_restricted(link):
+            store.restrict(link.filename)
+        return path
 
 
 def _given(wheel: Wheel) -> ProjectVersion:

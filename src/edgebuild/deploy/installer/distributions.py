@@ -18,6 +18,7 @@ from edgebuild.core.receipts import Receipt, read_json
 
 RUNTIME = "edgebuild-runtime"
 LOADER_PATH = "edgebuild-loader-path"
+SYSTEM_OPENCV = "edgebuild-system-opencv"
 ORT_AND_GENAI = ("onnxruntime", "onnxruntime-gpu", "onnxruntime-genai", "onnxruntime-genai-cuda")
 # These are never part of an application.
 STACK = frozenset({*ORT_AND_GENAI, "pip", LOADER_PATH, RUNTIME})

@@ -76,9 +76,6 @@ class Installation:
         if self.choices.service:
             self.service.require_control()
         with self.releases.locked():
-            if refusal := private.namesakes_in(self.sent, self.releases, self.choices.public):
-                # A bundle of an earlier format does not say what came from the user's index.
-                unless_forced(refusal, force="private" not in self.sent)
             if self._up_to_date():
                 return {}
             lacking = {}
@@ -114,7 +111,7 @@ class Installation:
                 release = releases.begin()
                 changes, answers = self._make_and_test(release, check)
             history.passed(release, check)
-            history.private = private.after(self.sent, release, releases, self.choices.public)
+            private.remember(history, self.sent, release, releases, self.choices.public)
             # If nobody listens any more, starting this step fails, and the link stays where it is.
             with events.step(f"{'Switching to' if changed else 'Keeping'} release {release.number}"):
                 if changed:
@@ -229,6 +226,9 @@ class Installation:
             edits = Edits(in_use) if in_use else None
             with events.step(f"Installing release {release.number}"):
                 manifest = self._make(release, edits)
+                if refusal := private.namesakes_in(self.sent, release, self.releases, self.choices.public):
+                    # A bundle of an earlier format does not say what came from the user's index.
+                    unless_forced(refusal, force="private" not in self.sent)
                 edit_lines = self._carry(edits, manifest, release) if edits else []
             changes = self._list_changes(release, manifest, edit_lines, check)
             answers = self._test(release, manifest)

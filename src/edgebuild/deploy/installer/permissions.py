@@ -8,6 +8,7 @@ import stat
 from pathlib import Path
 from typing import Iterator, Mapping
 
+from edgebuild.core.files import reach
 from edgebuild.deploy.installer.manifest import MANIFEST
 from edgebuild.deploy.installer.release import Access, Release, Venv
 
@@ -21,7 +22,7 @@ def private_modes(files: Mapping[str, Path]) -> dict[str, int]:
         for place, path in zip([Path(name), *list(Path(name).parents)[:-1]], [source, *source.parents]):
             mode = path.stat().st_mode
             if len(place.parts) == 1 or path.is_symlink():
-                mode &= _reach(path.resolve())
+                mode &= reach(path.resolve())
             if stat.S_ISDIR(mode) and mode & 0o055 != 0o055:
                 modes[str(place)] = mode & 0o055 | 0o700
             elif mode & 0o044 != 0o044:
@@ -96,16 +97,6 @@ def _copy_acls(source: Path, path: Path) -> None:
     for kind in ("system.posix_acl_access", "system.posix_acl_default"):
         with contextlib.suppress(OSError):
             os.setxattr(path, kind, os.getxattr(source, kind))
-
-
-def _reach(path: Path) -> int:
-    """A mask of those who can get to it. Many systems shut a home and its cache, whatever these hold."""
-    home, mask = Path.home().resolve(), ~0
-    for folder in set(path.parents) - {home / ".cache", home, *home.parents}:
-        for enter, access in ((stat.S_IXGRP, stat.S_IRWXG), (stat.S_IXOTH, stat.S_IRWXO)):
-            if not folder.stat().st_mode & enter:
-                mask &= ~access
-    return mask
 
 
 def _in_both(old: Venv, new: Venv) -> Iterator[tuple[str, os.stat_result, os.stat_result]]:

@@ -1,4 +1,8 @@
-"""The packages that are the user's own. A public one of the same name could be a stranger's, so it replaces none."""
+"""The packages that are the user's own. A public one of the same name could be a stranger's, so it replaces none.
+
+pip does not note which index it took a package from. So each that it installed counts too, until `deploy` finds that
+very package in pip's sources.
+"""
 
 from __future__ import annotations
 
@@ -8,17 +12,21 @@ from typing import Collection
 from edgebuild.core.errors import RefusalError
 from edgebuild.core.findings import listed
 from edgebuild.deploy.installer import distributions
-from edgebuild.deploy.installer.manifest import Manifest, private_of, wheel_of
+from edgebuild.deploy.installer.history import History
+from edgebuild.deploy.installer.manifest import Manifest, private_of
 from edgebuild.deploy.installer.release import Venv
 from edgebuild.deploy.installer.releases import Releases
+from edgebuild.wheels.builds import identity_of
+
+_NAMES_LISTED = 50
 
 
 def private_in(environment: Venv) -> set[str]:
     """Those that were given, came from the user's index, or that pip took from a file, a folder or an address."""
-    installed = distributions.installed_in(environment.path)
-    names = {name for name, each in installed.items() if each.is_direct}
-    names |= private_of(environment.manifest or {}) & installed.keys()
-    return names - distributions.with_requirements(distributions.STACK, installed)  # what those need is public
+    installed = _beside_the_stack(environment)
+    return {name for name, each in installed.items() if each.is_direct} | (
+        private_of(environment.manifest or {}) & installed.keys()
+    )
 
 
 def private_on(releases: Releases) -> set[str]:
@@ -26,28 +34,48 @@ def private_on(releases: Releases) -> set[str]:
     return {*releases.history().private, *private_in(Venv(releases.link))}
 
 
-def after(sent: Manifest, new: Venv, releases: Releases, public: Collection[str]) -> list[str]:
-    """What the device is to remember once the `new` release is in use. It may be the one that is so already."""
-    installed = distributions.installed_in(new.path)
-    given = private_of(sent) - distributions.with_requirements(distributions.STACK, installed)
-    return sorted(private_on(releases).difference(public) | given)
+def by_pip_on(releases: Releases) -> dict[str, list[str]]:
+    """The version and identity of each package that pip has installed there."""
+    in_use = Venv(releases.link)
+    installed = _beside_the_stack(in_use)
+    names = distributions.installed_by_others(installed, in_use.receipt())
+    return {**releases.history().by_pip, **{name: _build(installed[name]) for name in names}}
 
 
-def namesakes_in(sent: Manifest, releases: Releases, allowed: Collection[str]) -> RefusalError | None:
-    """A wheel that one of the device's releases has is none."""
-    known = {file["sha256"] for release in [Venv(releases.link), *releases.others] for file in release.files}
-    wheels = {name: wheel_of(name, sent) for name in private_on(releases) - private_of(sent) - set(allowed)}
-    names = sorted(name for name, wheel in wheels.items() if wheel and wheel["sha256"] not in known)
+def remember(history: History, sent: Manifest, new: Venv, releases: Releases, public: Collection[str]) -> None:
+    """Before the `new` release is in use, unless it is so already."""
+    given = private_of(sent) & _beside_the_stack(new).keys()
+    history.private = sorted(private_on(releases).difference(public) | given)
+    settled = {*public, *sent["packages"]}  # those that are sent have passed `namesakes_in`
+    history.by_pip = {name: build for name, build in by_pip_on(releases).items() if name not in settled}
+
+
+def namesakes_in(sent: Manifest, new: Venv, releases: Releases, public: Collection[str]) -> RefusalError | None:
+    """Nothing has run in the `new` release yet. The very package that the device has is no namesake."""
+    by_pip, installed = by_pip_on(releases), distributions.installed_in(new.path)
+    known = {**by_pip, **{name: _build(each) for name, each in _beside_the_stack(Venv(releases.link)).items()}}
+    doubtful = {*private_on(releases), *by_pip}.intersection(sent["packages"]) - private_of(sent) - set(public)
+    names = sorted(name for name in doubtful if name in installed and _build(installed[name]) != known.get(name))
     if not names:
         return None
-    versions = listed([f"{name} {sent['packages'][name]}" for name in names])
-    message = (
-        f"This device has had your own {listed(names)}.\n"
-        f"The {versions} that would replace it is not known to be yours, and could be a stranger's."
+    versions = listed([f"{name} {installed[name].version}" for name in names], _NAMES_LISTED)
+    message = "These would replace packages that you gave this device or installed on it, and could be a stranger's:"
+    return RefusalError(
+        "wheel-not-yours", f"{message}\n{versions}", f"Give yours, by --index or --wheel. {to_allow(names)}"
     )
-    return RefusalError("wheel-not-yours", message, f"Give yours, by --index or --wheel. {to_allow(names)}")
 
 
 def to_allow(names: Collection[str]) -> str:
     flags = shlex.join(word for name in names for word in ("--public", name))
     return f"If the public one is what you want, add {flags}"
+
+
+def _beside_the_stack(environment: Venv) -> distributions.Distributions:
+    """What genai, ONNX Runtime and the runtime need is known to be public."""
+    installed = distributions.installed_in(environment.path)
+    public = distributions.with_requirements([*distributions.STACK, distributions.SYSTEM_OPENCV], installed)
+    return {name: each for name, each in installed.items() if name not in public}
+
+
+def _build(distribution: distributions.Distribution) -> list[str]:
+    return [distribution.version, identity_of(distribution.info)]
