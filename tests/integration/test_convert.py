@@ -139,6 +139,7 @@ class TestWeights:
         ("names", "code"),
         [
             ({"missing": ["lm_head.weight"]}, "convert-no-weights"),
+            ({"missing": ["norm.weight"], "unused": ["_orig_mod.norm.weight"]}, "convert-no-weights"),
             ({"unused": ["q_proj.lora_A.default.weight"]}, "convert-adapter"),
         ],
     )

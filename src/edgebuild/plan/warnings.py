@@ -61,10 +61,10 @@ def _unused_flags(request: Request, selection: Selection, plan: Plan) -> Iterato
     for flag, why in _reasons_for_no_effect(request, selection, plan).items():
         if not request.has_flag(flag):
             continue
-        if flag == "--index" and not request.may_compile:
-            yield note("flag-unused", f"--index is used only for dependencies, not for genai or ONNX Runtime: {why}.")
-        else:
+        if flag != "--index" or request.may_compile:
             yield warning("flag-unused", f"{flag} has no effect: {why}.")
+        elif selection.downloads:  # else genai and ONNX Runtime are the user's own, or stay as they are
+            yield note("flag-unused", f"--index is used only for dependencies, not for genai or ONNX Runtime: {why}.")
 
 
 def _reasons_for_no_effect(request: Request, selection: Selection, plan: Plan) -> dict[str, str]:

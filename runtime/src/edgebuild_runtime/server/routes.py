@@ -94,7 +94,7 @@ class Routes:
         except RequestError as failure:
             response = _refusal(failure, _error_shape(request))
         except (web.HTTPNotFound, web.HTTPMethodNotAllowed) as cause:
-            message = f"The server has no route for {request.method} at this path."
+            message = f"The server has no route for {request.method} at this path. OpenAI's routes start with /v1."
             response = _refusal(RequestError(cause.status, "route-unknown", message), _error_shape(request))
         # Only the route is recorded: the rest of an address is the client's text, and may hold a key.
         resource = request.match_info.route.resource

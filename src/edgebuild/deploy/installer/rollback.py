@@ -67,7 +67,8 @@ def roll_back(venv: str, way: Way) -> dict[str, Any]:
 def _other_end(way: Way, history: History, releases: Releases) -> Release | None:
     """The release before the last deployment, or with `undo` the one that it made. None if it changed nothing here."""
     if history.before == history.after or not history.is_latest(way.attempt):
-        message = f"{releases.link} stays as it is, since the last deployment did not change it."
+        why = "no rollback of the last deployment changed it" if way.undo else "the last deployment did not change it"
+        message = f"{releases.link} stays as it is, since {why}."
         events.report(note("not-rolled-back", message, _BY_NAME))
         return None
     target, current = releases.numbered(history.after if way.undo else history.before), releases.current

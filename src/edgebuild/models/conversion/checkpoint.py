@@ -166,6 +166,8 @@ def find_checkpoint(model: str, cache: Cache, *, with_code: bool) -> Checkpoint:
     if model.endswith(".gguf"):
         fix = "Give --model the Hugging Face id of the weights that it was made from."
         raise InputError("model-not-found", f"{model} is a GGUF file, which `convert` does not read.", fix)
+    if model.endswith(".onnx") and not os.path.lexists(folder):
+        raise InputError("model-not-found", f"There is no file {model}.", "Check the path.")
     if os.path.lexists(folder) or not is_hub_id(model):
         message = f"{model} is not a folder of weights, an ONNX file or a Hugging Face id."
         raise InputError("model-not-found", message, f"Give --model the folder that has {SETTINGS}.")

@@ -209,6 +209,9 @@ def require_all_weights(checkpoint: Checkpoint, *, missing: list[str], unused: l
         raise RefusalError(
             "convert-adapter", message, "Save the result of PEFT's merge_and_unload(), and convert that."
         )
+    if missing and (compiled := [name for name in unused if "_orig_mod." in name]):
+        message = f"The weights of {checkpoint.name} have the names that torch.compile gives them: {some(compiled)}."
+        raise RefusalError("convert-no-weights", message, "Save the model that was compiled, which is its `_orig_mod`.")
     if missing:
         message = f"{checkpoint.name} lacks weights that its {SETTINGS} calls for: {some(missing)}."
         fix = f"Save the whole model again, or correct {SETTINGS}. A model without lm_head needs tie_word_embeddings."

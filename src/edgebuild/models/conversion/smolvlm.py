@@ -202,8 +202,8 @@ def _parsed(document: object, kind: type[_Struct], subject: str) -> _Struct:
     try:
         return msgspec.convert(document, kind)
     except msgspec.ValidationError as cause:
-        message = f"{subject} is not that of a SmolVLM: {cause}"
-        fix = "Use a SmolVLM, or one tuned from it, that was saved together with its processor."
+        message = f"{subject} has a setting that `convert` cannot follow for a SmolVLM: {cause}"
+        fix = "Give that setting the value of the published SmolVLM, and save the model together with its processor."
         raise RefusalError("convert-architecture", message, fix) from cause
 
 
