@@ -340,10 +340,13 @@ def test_with_both_wheels_on_an_index_a_flashed_device_needs_no_compiler(index, 
     ]
 
 
-def test_a_nightly_on_an_index_comes_after_its_releases(index):
+def test_a_nightly_on_an_index_comes_after_its_releases_unless_it_was_made_current(index):
     for version in ("1.23.0", "1.25.0.dev20260101"):
         jetson_wheels.onnxruntime(index, version)
     assert planned(ort_index=str(index))[0].onnxruntime == "1.23.0"
+    current = [path.name for path in index.rglob("*dev*.whl")]
+    (index / "catalogue.json").write_text(json.dumps({"current": {"3.10": {"wheels": current}}}))
+    assert planned(ort_index=str(index))[0].onnxruntime == "1.25.0.dev20260101"
 
 
 def test_a_damaged_wheel_on_an_index_or_in_dist_is_passed_over(index, dist):

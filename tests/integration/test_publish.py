@@ -284,6 +284,10 @@ def test_a_device_gets_the_current_dependency_of_a_site_whatever_the_cache_and_p
         assert shipped_after(wheels=[pure_wheel(tmp_path, "core", "1", {})]) == ["1"]
         assert shipped_after(wheels=[pure_wheel(tmp_path, "core", "2", {})]) == ["2"]
         assert shipped_after(current="core==1") == ["1"]
+        assert shipped_after(wheels=[pure_wheel(tmp_path, "core", "3rc1", {})]) == ["1"]
+        assert shipped_after(current="core==3rc1") == ["3rc1"]
+        index = Indexes(served.url if over_http else "site").for_target(target, Cache.default())
+    assert Wheelhouse.of(target, Cache.default(offline=True), also=index).own_index.current("core") == "3rc1"
     assert Wheelhouse.of(target, Cache.default()).listing("core", "site") == []
 
 
@@ -557,6 +561,25 @@ def test_an_index_that_cannot_be_read_makes_no_name_public_but_its_last_answers_
         served.login = "user:expired"
         assert dependencies_for_orin(app, served.url) == ["9", "1"]
         assert failure_of(dependencies_for_orin, later, served.url) == (4, "download-refused")
+
+
+@pytest.mark.parametrize(
+    ("page", "is_an_index"),
+    [
+        ("<h1>Links for own</h1>", True),
+        ('{"name": "own", "files": []}', True),
+        ("<h1>Please sign in</h1>", False),
+        ('<form action="/login?next=/own/"></form>', False),
+    ],
+)
+def test_a_page_to_sign_in_does_not_pass_for_an_index_that_lacks_the_package(page, is_an_index, public, tmp_path):
+    indexes.publish(public, "own", "9")
+    app = pure_wheel(tmp_path, "app", "1", {}, ["own"])
+    with indexes.serving(upstream.write_files(tmp_path / "index", {"own/index.html": page})) as served:
+        if is_an_index:
+            assert dependencies_for_orin(app, served.url) == ["9"]
+        else:
+            assert failure_of(dependencies_for_orin, app, served.url) == (4, "download-refused")
 
 
 def test_going_back_to_a_version_that_another_wheel_rejects_changes_nothing(public, tmp_path):

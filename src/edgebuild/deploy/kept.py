@@ -80,7 +80,7 @@ class Kept:
         for name in sorted(set(self.own) - sent):
             if (current := wheelhouse.own_index.current(name)) not in (None, self.packages[name]):
                 message = f"The device keeps {name} {self.packages[name]}, though the index's current one is {current}."
-                yield warning("wheel-passed-over", message, "To take that, give its file with --wheel.")
+                yield warning("wheel-passed-over", message, f"To go to {current}, give its file with --wheel.")
 
     def withdrawn(self, chosen: Sequence[ProjectVersion], wheelhouse: Wheelhouse) -> Iterator[Finding]:
         """A requirement may allow no other version."""

@@ -22,7 +22,7 @@ from edgebuild.core.files import READ_BY_ALL, reach, read_limited, replacing, sh
 from edgebuild.wheels.pip_settings import PipSettings, read_pip_settings
 
 if TYPE_CHECKING:
-    from edgebuild.wheels.transport import Transport
+    from edgebuild.wheels.transport import Page, Transport
 
 
 ARCHIVE_SUFFIXES = (".whl", ".tar.gz", ".zip")
@@ -127,7 +127,7 @@ class IndexClient:
     def links(self, name: str, index: str | None) -> list[Link]:
         """The wheels and sdists of the project of this normalised name."""
         if (name, index) not in self._pages:
-            links = self._in_index(index, name) if index else self._in_pips_sources(name)
+            links = self._in_index(index, name, is_named=True) if index else self._in_pips_sources(name)
             self._pages[name, index] = [link for link in links if link.belongs_to(name)]
         return self._pages[name, index]
 
@@ -216,12 +216,17 @@ class IndexClient:
             raise DownloadError.of(failure.findings[0] for failure in self._failures.values())
         return links
 
-    def _in_index(self, index: str, name: str) -> list[Link]:
+    def _in_index(self, index: str, name: str, *, is_named: bool = False) -> list[Link]:
+        """Where the user named the index, a page that is no project's page is an error. pip takes it as empty."""
         folder = local_path(index)
         if folder is None:
             self._transport.log_in(index)
             parts = urlsplit(index)
-            return self._at(parts._replace(path=f"{parts.path.rstrip('/')}/{name}/").geturl())
+            page = self._transport.page(parts._replace(path=f"{parts.path.rstrip('/')}/{name}/").geturl())
+            links = _parsed(page.content, page.address) if page else []
+            if page and is_named and not any(link.filename.endswith(ARCHIVE_SUFFIXES) for link in links):
+                _require_page_of(name, page, index)
+            return links
         if not folder.is_dir():
             raise DownloadError("download-failed", f"The index {folder} is not a folder.", "Check the path.")
         if (folder / name / "index.html").is_file():
@@ -258,6 +263,18 @@ class IndexClient:
                 f"{public_url(source)} is plain HTTP, and pip's trusted-host setting does not name it.",
                 "Use its HTTPS address, or add its host to PIP_TRUSTED_HOST.",
             )
+
+
+def _require_page_of(name: str, page: "Page", index: str) -> None:
+    """One with no files still names its project. A proxy's sign-in page must not pass for an index that lacks it."""
+    is_there = canonicalize_name(urlsplit(page.address).path.rstrip("/").rpartition("/")[2]) == name
+    text = canonicalize_name(page.content.decode(errors="replace"))
+    if not (is_there and name in text and "<form" not in text):
+        raise DownloadError(
+            "download-refused",
+            f"Asked for {name}, {public_url(index)} answered with a page that is no index's, such as one to sign in.",
+            "Check the address and your access to it.",
+        )
 
 
 def is_forbidden(failure: DownloadError) -> bool:

@@ -24,10 +24,16 @@ class _Entry(msgspec.Struct):
     is_dependency: bool = False
 
 
+class _Current(msgspec.Struct):
+    wheels: list[str] = []
+    dependencies: list[str] = []
+
+
 class _Catalogue(msgspec.Struct):
     """What matters here of the one that `publish` writes."""
 
     entries: list[_Entry] = []
+    current: dict[str, _Current] = {}  # by the version of Python
 
     @property
     def own(self) -> set[str]:
@@ -47,7 +53,24 @@ class OwnIndex:
         self._failure: DownloadError | None = None
 
     def files(self, name: str, specifier: SpecifierSet) -> list[IndexFile]:
-        return self._listings.meeting(specifier, self._links(name))
+        """The one that `publish` made current comes first, though it may be a pre-release or not the highest."""
+        links = self._links(name)
+        current = self._listings.suitable(
+            link for link in links if not link.yanked and link.filename in self.current_files
+        )
+        current = [file for file in current if specifier.contains(file.version, prereleases=True)]
+        return list(dict.fromkeys([*current, *self._listings.meeting(specifier, links)]))
+
+    @functools.cached_property
+    def current_files(self) -> list[str]:
+        """Those of its requirements.txt, if `publish` made it."""
+        store = self._listings.store(self.address)
+        with contextlib.suppress(DownloadError):  # the cache stands in
+            if self._answers:
+                current = self._own_catalogue.current.get(self._listings.target.python, _Current())
+                store.keep_note("current", "\n".join([*current.wheels, *current.dependencies]))
+                return [*current.wheels, *current.dependencies]
+        return (store.note("current") or "").split()
 
     def current(self, name: str) -> str | None:
         """The version that it offers first."""
@@ -66,14 +89,14 @@ class OwnIndex:
         if not self.address:
             return False
         store, is_listed = self._listings.store(self.address), bool(self._links(name))
-        if self._listings.can_reach(self.address) and not self._failure:
-            is_private = name not in self._copies if is_listed else name in self._elsewhere_in_site
-            store.note_privacy(name, is_private=is_private)
+        if self._answers:
+            is_private = name not in self._own_catalogue.copies if is_listed else name in self._elsewhere_in_site
+            store.keep_note(f"{name}.privacy", "private" if is_private else "")
             return is_private
-        known = store.privacy(name)
+        known = store.note(f"{name}.privacy")
         if known is None and self._failure and not is_listed:
             raise self._failure
-        return is_listed if known is None else known
+        return is_listed if known is None else bool(known)
 
     def _links(self, name: str) -> list[Link]:
         """It is asked each time, since its owner yanks and adds wheels. The cache stands in only while it is down."""
@@ -89,9 +112,13 @@ class OwnIndex:
                 events.report(*forced(failure.findings))
         return self._listings.store(self.address).links(name)
 
+    @property
+    def _answers(self) -> bool:
+        return self._listings.can_reach(self.address) and not self._failure
+
     @functools.cached_property
-    def _copies(self) -> set[str]:
-        return self._catalogue(str(self.address), CATALOGUE).copies
+    def _own_catalogue(self) -> _Catalogue:
+        return self._catalogue(str(self.address), CATALOGUE)
 
     @functools.cached_property
     def _elsewhere_in_site(self) -> set[str]:

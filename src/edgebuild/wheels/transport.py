@@ -69,7 +69,9 @@ class Transport:
         """Nothing if the server will not give it: some forbid what they lack."""
         try:
             page = self.page(address)
-        except HttpStatusError:
+        except HttpStatusError as failure:
+            if failure.status not in (requests.codes.unauthorized, requests.codes.forbidden):
+                raise
             return b""
         return page.content if page else b""
 

@@ -90,18 +90,15 @@ class WheelCache:
             if path.stat().st_mode & READ_BY_ALL:
                 path.chmod(0o600)
 
-    def note_privacy(self, project: str, *, is_private: bool) -> None:
-        """Whether the index has it as the user's own, for when it cannot be asked."""
-        if self.privacy(project) != is_private:
+    def keep_note(self, name: str, text: str) -> None:
+        """Something that the index said, for when it cannot be asked."""
+        if self.note(name) != text:
             with contextlib.suppress(OSError):
-                write_atomically(self.cache.entry(AREA, self._privacy_note(project)), "private" if is_private else "")
+                write_atomically(self.cache.entry(AREA, f"{self.folders[0]}/{name}"), text)
 
-    def privacy(self, project: str) -> bool | None:
-        path = self.cache.managed / AREA / self._privacy_note(project)
-        return bool(path.read_bytes()) if path.is_file() else None
-
-    def _privacy_note(self, project: str) -> str:
-        return f"{self.folders[0]}/{project}.privacy"
+    def note(self, name: str) -> str | None:
+        path = self.cache.managed / AREA / self.folders[0] / name
+        return path.read_text(errors="replace") if path.is_file() else None
 
     def _in(self, folder: str, project: str) -> list[tuple[Path, str]]:
         return [

@@ -71,6 +71,9 @@ class Wheelhouse:
             link for link in self._listings.links(canonicalize_name(name), index) if not link.yanked
         )
 
+    def current_on(self, index: str | None) -> list[str]:
+        return OwnIndex(index, self._listings).current_files if index else []
+
     def require_index(self, index: str) -> None:
         if self._listings.can_reach(index) and not self._client.exists(index):
             raise DownloadError("download-failed", f"There is no index at {public_url(index)}.", "Check the address.")

@@ -21,7 +21,7 @@ from edgebuild.core.errors import RefusalError
 from edgebuild.core.files import flush_to_disk, locked
 from edgebuild.core.findings import listed, note, warning
 from edgebuild.core.receipts import Receipt
-from edgebuild.deploy.installer import permissions, writers
+from edgebuild.deploy.installer import distributions, permissions, writers
 from edgebuild.deploy.installer.history import Attempt, History
 from edgebuild.deploy.installer.release import Access, Release
 from edgebuild.deploy.installer.store import Store
@@ -246,6 +246,10 @@ class Releases:
             message = f"The environment that `setup` made is no longer a release. It is now in {release.set_aside()}."
             events.report(note("release-kept", message, "Remove it if you need nothing from it."))
             return
+        installed = distributions.installed_in(release.path)
+        by_pip = {name: installed[name] for name in distributions.installed_by_others(installed, release.receipt())}
+        owners = distributions.owners(by_pip, release.path)
+        edited = sorted({f"the package {owners[name]}" if name in owners else name for name in edited})
         message = f"Release {release.number} is no longer needed, but you added or changed files in it."
         fix = f"They are now in {release.set_aside()}. Take what you need, and remove it."
         events.report(warning("release-kept", f"{message}\n{listed(edited)}", fix))

@@ -154,7 +154,10 @@ def _on_index(index: str | None, package: Recipe, request: Request, wheelhouse: 
     wheels = []
     for name in request.distributions_of(package):
         files = _listing(name, index, request, wheelhouse)
-        for file in sorted(files, key=lambda file: Version(file.version).is_prerelease):  # a nightly comes last
+        nightly = [file for file in files if Version(file.version).is_prerelease]
+        current = wheelhouse.current_on(index) if nightly else []
+        # A nightly comes last, unless `publish` has made it current.
+        for file in sorted(files, key=lambda file: file in nightly and file.filename not in current):
             download = Published(
                 name=file.name,
                 version=file.version,
