@@ -208,7 +208,7 @@ def test_a_requirement_is_downloaded_installed_or_given_and_what_is_installed_st
     tool(links, "1.0", "first")
     assert printed(edgebuild(*command)) == "1.0 first"
 
-    for wheel in links.iterdir():
+    for wheel in links.glob("tool-*"):
         wheel.unlink()
     tool(links, "2.0", "newer")
     [installed] = tmp_path.glob("venv/lib/*/site-packages/tool")
