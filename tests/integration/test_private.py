@@ -76,6 +76,19 @@ def test_a_namesake_is_refused_however_the_library_came_and_after_it_is_gone(bri
     assert deploy(shipment("2", private=("lib",))).packages["lib"] == "2"
 
 
+def test_a_rollback_forgets_nothing_that_pip_installed():
+    deploy(shipment("1", name="other"))
+    by_pip_and_its_name()
+    assert "lib" not in INSTALLER.roll_back(str(Path("genai").absolute())).packages
+    assert failure_of(deploy, shipment("9")) == REFUSED
+
+
+def test_a_library_counts_though_its_release_failed_or_only_another_device_has_it():
+    assert failure_of(deploy, shipment("9"), private=["lib"]) == REFUSED
+    assert failure_of(deploy, shipment("1", private=("lib",)), check=["false"])[1] == "check-failed"
+    assert failure_of(deploy, shipment("9")) == REFUSED
+
+
 def test_the_fix_of_a_bundles_refusal_works_and_is_needed_once():
     by_bundle()
     refused = run_bundle(shipment("9"))

@@ -1,5 +1,6 @@
 """`publish`: its index as pip, uv, edgebuild and a browser see it."""
 
+import contextlib
 import html
 import itertools
 import json
@@ -580,6 +581,25 @@ def test_a_page_to_sign_in_does_not_pass_for_an_index_that_lacks_the_package(pag
             assert dependencies_for_orin(app, served.url) == ["9"]
         else:
             assert failure_of(dependencies_for_orin, app, served.url) == (4, "download-refused")
+
+
+def test_an_address_that_is_nearly_that_of_an_index_is_refused(public, tmp_path):
+    def is_real(address):
+        index = Wheelhouse.of(named_target("orin-jp6.2"), Cache.default(), also=address).own_index
+        with contextlib.suppress(api.DownloadError):
+            index.require_real(["absent"])
+            return True
+        return False
+
+    inner = publish(pure_wheel(tmp_path, "own", "1", {})).index.name
+    indexes.publish(tmp_path / "simple", "own", "1")
+    for name in ("flat", "empty"):
+        (tmp_path / name).mkdir()
+    pure_wheel(tmp_path / "flat", "own", "1", {})
+    with indexes.serving(tmp_path) as served:
+        right = ["site", "simple", "flat", *(f"{served.url}/{path}" for path in ("site", f"site/{inner}/", "simple"))]
+        wrong = ["empty", *(f"{served.url}/{path}" for path in ("", "flat", "site/index.html", "simple/own"))]
+        assert list(filter(is_real, [*right, *wrong])) == right
 
 
 def test_going_back_to_a_version_that_another_wheel_rejects_changes_nothing(public, tmp_path):

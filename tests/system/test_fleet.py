@@ -9,13 +9,16 @@ from pathlib import Path
 
 import pytest
 import requests
+from msgspec import structs
 
+from edgebuild.deploy.bundle import write_bundle
+from edgebuild.deploy.manifest import Shipment
 from tests.support import parts, systemctl
 from tests.support.cli import edgebuild
 from tests.support.models import tiny_model
 from tests.support.parts import shared_venv
 from tests.support.servers import data_url, free_port, question
-from tests.support.shipments import in_use, tiny_bundle
+from tests.support.shipments import in_use, tiny_bundle, tiny_shipment
 from tests.support.sshd import serving_ssh
 from tests.support.wheels import pure_wheel
 
@@ -58,6 +61,18 @@ def test_devices_are_worked_on_at_once_and_reported_in_order(fleet, tmp_path):
 
     status = edgebuild("status", *on("one", "gone", "two"), expect=6).json["hosts"]
     assert [host["current"] and host["current"]["packages"] for host in status] == [{"demo": "1"}, None, {"demo": "1"}]
+
+
+def test_a_new_device_gets_no_public_package_where_another_has_the_users_own(fleet, tmp_path):
+    def bundle(version, private):
+        made = tiny_shipment(version)
+        write_bundle(tmp_path / version, Shipment(structs.replace(made.manifest, private=private), made.read))
+        return "--bundle", tmp_path / version
+
+    edgebuild("deploy", *on("two"), *bundle("1", ("demo",)))
+    run = edgebuild("deploy", *on("one", "two", "gone"), *bundle("9", ()), expect=3)
+    codes = [host["findings"][0]["code"] for host in run.json["hosts"]]
+    assert (codes, run.codes.count("host-unreachable")) == (["wheel-not-yours"] * 2 + ["host-unreachable"], 1)
 
 
 @pytest.mark.parametrize("parallel", [1, 3])

@@ -1,5 +1,6 @@
 """`deploy`: install a release on each device."""
 
+import functools
 import threading
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,6 +8,7 @@ from pathlib import Path
 from edgebuild.commands.base.task import Group, Summary, TaskResult, task
 from edgebuild.commands.shared.devices import hosts_summary
 from edgebuild.commands.shared.options import HOST_HELP, SshOptions
+from edgebuild.core import events
 from edgebuild.core.cache import Cache
 from edgebuild.core.options import DEFAULT_VENV, flag, invalid_value, require_alone
 from edgebuild.deploy.attempts import begin_deployment, note_asked_for, note_success
@@ -90,8 +92,19 @@ def deploy(options: DeployOptions, cache: Cache) -> DeployResult:
             kept = Kept.of(status, planned.given, planned.kept, Compatibility.of(planned.plan.target), choices.public)
             return pack(planned, kept, cache)
 
+    @functools.cache
+    def private_in_fleet() -> list[str]:
+        """A device that is new, or missed a deployment, must not get a stranger's where the others have these."""
+        with events.listening(events.Listener()):  # a host that fails is reported in its turn
+            statuses = fleet.ask(lambda installer: installer.status(options.venv)).values()
+        return sorted({name for status in statuses if isinstance(status, Status) for name in status.private})
+
     def deploy_to(installer: Installer) -> Deployment:
-        return installer.install(bundled or packed_for(installer), choices._replace(attempt=attempts[installer.place]))
+        shipment, own = bundled or packed_for(installer), choices._replace(attempt=attempts[installer.place])
+        if len(fleet.hosts) > 1 and shipment.manifest.has_public_libraries:
+            with one_at_a_time:
+                own = own._replace(private=private_in_fleet())
+        return installer.install(shipment, own)
 
     reports = fleet.change(deploy_to, parallel=options.parallel, stop_on_failure=options.stop_on_failure)
     if all(report.release for report in reports):

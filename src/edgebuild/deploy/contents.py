@@ -72,6 +72,7 @@ def _wheels_to_ship(ready: ShippingPlan, kept: Kept, cache: Cache) -> _Wheels:
     requirements = [*plan.pins, "pip", *kept.extras, *kept.following(wheelhouse)]
     dependencies = _dependencies(wheels, requirements, kept, wheelhouse)
     names = [*kept.packages, *(wheel.name for wheel in wheels), *(each.name for each in dependencies)]
+    wheelhouse.own_index.require_real(names)
     if plan.target.l4t and not has_own_opencv(names):
         opencv = JETPACKS_OPENCV.wheel(cache)
         try:

@@ -8,6 +8,7 @@ from typing import IO, Any
 import msgspec
 
 from edgebuild.core.versions import major
+from edgebuild.deploy.installer.distributions import STACK
 from edgebuild.models.needs import Need
 from edgebuild.targets import jetson
 from edgebuild.targets.target import Target
@@ -81,6 +82,11 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     files: tuple[File, ...]
     modes: dict[str, int] = {}  # of the model's files and folders that not all users may read
     trials: dict[str, tuple[PackedTrial, ...]]  # for "cpu" and for "cuda", which has none unless the wheels have CUDA
+
+    @property
+    def has_public_libraries(self) -> bool:
+        """Before format 4, that is not known."""
+        return self.private is not msgspec.UNSET and bool(self.packages.keys() - STACK - set(self.private))
 
 
 @dataclass(frozen=True)

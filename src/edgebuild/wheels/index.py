@@ -175,6 +175,18 @@ class IndexClient:
         address = link.url.partition("#")[0].partition("?")[0].removesuffix(".whl") + suffix
         return b"" if local_path(address) and link.base.startswith("http") else self._small_file(address)
 
+    def projects_in(self, index: str) -> list[str] | None:
+        """The names that its folder or its own page suggests. None if it answers in JSON, as only an index does."""
+        if folder := local_path(index):
+            entries = [path.name for path in sorted(folder.iterdir())]
+        else:
+            page = self.read_in(index, "")
+            if page.lstrip().startswith(b"{"):
+                return None
+            entries = [link.href.rstrip("/").rpartition("/")[2] for link in _parsed(page, index)]
+        names = (name.partition("-")[0] if name.endswith(".whl") else name for name in entries)
+        return [canonicalize_name(name) for name in names if re.fullmatch(r"\w[\w.-]*", name)]
+
     def read_in(self, index: str, filename: str) -> bytes:
         """A small file in the index's own folder, or nothing."""
         folder = local_path(index)

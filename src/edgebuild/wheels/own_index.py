@@ -3,11 +3,13 @@
 import contextlib
 import functools
 import re
+from collections.abc import Iterable
 
 import msgspec
 from packaging.specifiers import SpecifierSet
 
 from edgebuild.core import events
+from edgebuild.core.credentials import public_url
 from edgebuild.core.errors import DownloadError
 from edgebuild.core.findings import forced
 from edgebuild.targets.distributions import OPENCV_DISTRIBUTIONS, WATCHED_DISTRIBUTIONS
@@ -15,6 +17,7 @@ from edgebuild.wheels.index import CATALOGUE, IndexFile, Link, is_forbidden, rea
 from edgebuild.wheels.listings import Listings
 
 _INDEX_IN_SITE = re.compile(r"(jp\d|linux-)[\w.-]*")
+_PROJECTS_TRIED = 20
 # Users compile these for some machines, and take the public ones for the others.
 _KNOWN_PUBLIC = {*WATCHED_DISTRIBUTIONS, *OPENCV_DISTRIBUTIONS}
 
@@ -98,6 +101,22 @@ class OwnIndex:
             raise self._failure
         return is_listed if known is None else bool(known)
 
+    def require_real(self, names: Iterable[str]) -> None:
+        """An address that is nearly right also answers that it lacks each package. An index has at least one."""
+        if not self.address or any(map(self._links, names)) or not self._answers or self._site:
+            return
+        projects = self._listings.client.projects_in(self.address)
+        for name in (projects or [])[:_PROJECTS_TRIED]:
+            with contextlib.suppress(DownloadError):
+                if self._listings.links(name, self.address):
+                    return
+        if projects is not None:
+            raise DownloadError(
+                "download-failed",
+                f"{public_url(self.address)} offers no package, so it is not the index that you meant.",
+                "Give the site that `publish` made, without index.html; a PEP 503 index; or a local folder of wheels.",
+            )
+
     def _links(self, name: str) -> list[Link]:
         """It is asked each time, since its owner yanks and adds wheels. The cache stands in only while it is down."""
         if not self.address:
@@ -121,18 +140,19 @@ class OwnIndex:
         return self._catalogue(str(self.address), CATALOGUE)
 
     @functools.cached_property
-    def _elsewhere_in_site(self) -> set[str]:
-        """The address is that of one index of a site, or the site's own if none is for the target."""
+    def _site(self) -> list[_Catalogue]:
+        """All its indexes. The address is that of one of them, or the site's own if none is for the target."""
         address = str(self.address).rstrip("/")
         parent, _, last = address.rpartition("/")
         site, indexes = (parent or ".") if _INDEX_IN_SITE.fullmatch(last) else address, set()
         with contextlib.suppress(ValueError):
             links = read_links(self._listings.client.read_in(site, "index.html"), site)
             indexes = {link.href.partition("/")[0] for link in links}
-        catalogues = [
-            self._catalogue(site, f"{each}/{CATALOGUE}") for each in filter(_INDEX_IN_SITE.fullmatch, indexes)
-        ]
-        return {name for catalogue in catalogues for name in catalogue.own} - _KNOWN_PUBLIC
+        return [self._catalogue(site, f"{each}/{CATALOGUE}") for each in filter(_INDEX_IN_SITE.fullmatch, indexes)]
+
+    @functools.cached_property
+    def _elsewhere_in_site(self) -> set[str]:
+        return {name for catalogue in self._site for name in catalogue.own} - _KNOWN_PUBLIC
 
     def _catalogue(self, folder: str, name: str) -> _Catalogue:
         """Empty where `publish` did not make the index."""

@@ -154,7 +154,7 @@ class Edgebuild(Program):
         for flag in task.flag_names():
             if given.count(flag) > 1 and task.flags[flag].kind is str:
                 return f"{flag} takes one value, and is given twice."
-        return "Every value needs its flag before it, as in --model NAME."
+        return "Every value needs its own flag before it, as in --model NAME, or --wheel A --wheel B."
 
 
 def _fail(failure: InputError) -> int:

@@ -15,7 +15,7 @@ from edgebuild.core.files import human_size
 from edgebuild.core.findings import forced, listed, note, warning
 from edgebuild.deploy.installer import checks, distributions, keeping, permissions, private, status, writers
 from edgebuild.deploy.installer.edits import Edits, left_behind
-from edgebuild.deploy.installer.history import Attempt
+from edgebuild.deploy.installer.history import Attempt, History
 from edgebuild.deploy.installer.manifest import (
     File,
     Manifest,
@@ -49,6 +49,7 @@ class Choices(NamedTuple):
     check: Sequence[str] = ()
     service: bool = False
     public: Sequence[str] = ()
+    private: Sequence[str] = ()  # the user's own packages on the other devices of the deployment
     attempt: Attempt | None = None  # None where a bundle installs itself
 
 
@@ -109,9 +110,10 @@ class Installation:
             else:
                 history.save()
                 release = releases.begin()
-                changes, answers = self._make_and_test(release, check)
+                changes, answers = self._make_and_test(release, check, history)
             history.passed(release, check)
-            private.remember(history, self.sent, release, releases, self.choices.public)
+            private.remember(history, releases, private.given_in(self.sent, release))
+            private.settle(history, self.sent, self.choices.public)
             # If nobody listens any more, starting this step fails, and the link stays where it is.
             with events.step(f"{'Switching to' if changed else 'Keeping'} release {release.number}"):
                 if changed:
@@ -217,7 +219,9 @@ class Installation:
             events.report(warning("model-absent", message, "Deploy again with --model."))
         return changes
 
-    def _make_and_test(self, release: Release, check: list[str]) -> tuple[list[str], list[dict[str, Any]]]:
+    def _make_and_test(
+        self, release: Release, check: list[str], history: History
+    ) -> tuple[list[str], list[dict[str, Any]]]:
         """Returns what changes, and the answers of the tests."""
         try:
             in_use = self._in_use()
@@ -226,9 +230,7 @@ class Installation:
             edits = Edits(in_use) if in_use else None
             with events.step(f"Installing release {release.number}"):
                 manifest = self._make(release, edits)
-                if refusal := private.namesakes_in(self.sent, release, self.releases, self.choices.public):
-                    # A bundle of an earlier format does not say what came from the user's index.
-                    unless_forced(refusal, force="private" not in self.sent)
+                self._require_no_namesake(release, history)
                 edit_lines = self._carry(edits, manifest, release) if edits else []
             changes = self._list_changes(release, manifest, edit_lines, check)
             answers = self._test(release, manifest)
@@ -269,6 +271,14 @@ class Installation:
                 store.place(file["sha256"], release.path / file["path"], modes.get(file["path"], 0o666))
         release.seal(manifest)
         return manifest
+
+    def _require_no_namesake(self, release: Release, history: History) -> None:
+        sent, releases, choices = self.sent, self.releases, self.choices
+        private.remember(history, releases, private.given_in(sent, release))  # even if the release then fails
+        history.save()
+        if refusal := private.namesakes_in(sent, release, releases, also=choices.private, public=choices.public):
+            # A bundle of an earlier format does not say what came from the user's index.
+            unless_forced(refusal, force="private" not in sent)
 
     def _carry(self, edits: Edits, manifest: Manifest, release: Release) -> list[str]:
         """Returns what became of the user's edits."""

@@ -42,26 +42,38 @@ def by_pip_on(releases: Releases) -> dict[str, list[str]]:
     return {**releases.history().by_pip, **{name: _build(installed[name]) for name in names}}
 
 
-def remember(history: History, sent: Manifest, new: Venv, releases: Releases, public: Collection[str]) -> None:
-    """Before the `new` release is in use, unless it is so already."""
-    given = private_of(sent) & _beside_the_stack(new).keys()
-    history.private = sorted(private_on(releases).difference(public) | given)
-    settled = {*public, *sent["packages"]}  # those that are sent have passed `namesakes_in`
-    history.by_pip = {name: build for name, build in by_pip_on(releases).items() if name not in settled}
+def given_in(sent: Manifest, new: Venv) -> set[str]:
+    return private_of(sent) & _beside_the_stack(new).keys()
 
 
-def namesakes_in(sent: Manifest, new: Venv, releases: Releases, public: Collection[str]) -> RefusalError | None:
+def remember(history: History, releases: Releases, given: Collection[str] = ()) -> None:
+    """Before the link turns away from the release in use."""
+    history.private = sorted({*private_on(releases), *given})
+    history.by_pip = by_pip_on(releases)
+
+
+def settle(history: History, sent: Manifest, public: Collection[str]) -> None:
+    """Forget those that are now known to be public, or that the user allows to be."""
+    history.private = [name for name in history.private if name not in public or name in private_of(sent)]
+    history.by_pip = {name: build for name, build in history.by_pip.items() if name not in {*public, *sent["packages"]}}
+
+
+def namesakes_in(
+    sent: Manifest, new: Venv, releases: Releases, *, also: Collection[str], public: Collection[str]
+) -> RefusalError | None:
     """Nothing has run in the `new` release yet. The very package that the device has is no namesake."""
-    by_pip, installed = by_pip_on(releases), distributions.installed_in(new.path)
+    by_pip, installed = by_pip_on(releases), _beside_the_stack(new)
     known = {**by_pip, **{name: _build(each) for name, each in _beside_the_stack(Venv(releases.link)).items()}}
-    doubtful = {*private_on(releases), *by_pip}.intersection(sent["packages"]) - private_of(sent) - set(public)
+    doubtful = {*private_on(releases), *by_pip, *also}.intersection(sent["packages"]) - private_of(sent) - set(public)
     names = sorted(name for name in doubtful if name in installed and _build(installed[name]) != known.get(name))
     if not names:
         return None
     versions = listed([f"{name} {installed[name].version}" for name in names], _NAMES_LISTED)
-    message = "These would replace packages that you gave this device or installed on it, and could be a stranger's:"
+    message = "These have the names of packages that you gave or installed, here or on another of these devices."
     return RefusalError(
-        "wheel-not-yours", f"{message}\n{versions}", f"Give yours, by --index or --wheel. {to_allow(names)}"
+        "wheel-not-yours",
+        f"{message}\nThey could be a stranger's: {versions}",
+        f"Give yours, by --index or --wheel. {to_allow(names)}",
     )
 
 

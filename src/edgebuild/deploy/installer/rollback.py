@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from edgebuild.core import events
 from edgebuild.core.errors import InstallError, RefusalError
 from edgebuild.core.findings import listed, note, warning
-from edgebuild.deploy.installer import distributions, keeping, status
+from edgebuild.deploy.installer import distributions, keeping, private, status
 from edgebuild.deploy.installer.edits import left_behind
 from edgebuild.deploy.installer.history import Attempt, History
 from edgebuild.deploy.installer.install import TEST_SECONDS, unless_forced
@@ -51,6 +51,7 @@ def roll_back(venv: str, way: Way) -> dict[str, Any]:
                 history.change(*sorted([target.number, current.number]))
             else:
                 history.repeat()
+        private.remember(history, releases)
         changes = status.changes(current, target) + history.carry_check(current, target)
         with contextlib.suppress(OSError):  # a full disk must not stop a rollback
             history.save()
