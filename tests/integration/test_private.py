@@ -108,6 +108,17 @@ def test_what_pip_installed_is_public_once_a_bundle_has_that_very_build():
     assert [deploy(shipment(version)).packages["lib"] for version in "12"] == ["1", "2"]
 
 
+def test_what_needed_a_login_gives_way_only_to_another_that_did():
+    def restricted(version):
+        sent = shipment(version)
+        return Shipment(structs.replace(sent.manifest, restricted=("lib",)), sent.read)
+
+    assert [deploy(restricted(version)).packages["lib"] for version in "12"] == ["1", "2"]
+    assert failure_of(deploy, shipment("9")) == REFUSED
+    assert deploy(shipment("9"), public=["lib"]).changed
+    assert deploy(shipment("10")).changed
+
+
 def test_a_bundle_of_an_earlier_format_cannot_say_whose_a_wheel_is_and_so_only_warns():
     by_deployment()
     sent = shipment("2")

@@ -12,6 +12,8 @@ from pathlib import Path
 
 import pytest
 
+from edgebuild.core.cache import Cache
+from edgebuild.deploy.bundle import read_bundle
 from tests.support import indexes, parts, roots
 from tests.support.binaries import c_library, pack
 from tests.support.builds import wait_until
@@ -244,6 +246,7 @@ def test_a_bundle_is_open_to_other_users_only_if_all_its_wheels_are(tmp_path):
     assert mode() == (0o755, ["app", "own-lib"])
     Path("own").chmod(0o700)
     assert mode()[0] == 0o700
+    assert read_bundle(next(Path("dist").glob("*.bundle")), Cache.default()).manifest.restricted == ("own-lib",)
 
 
 def test_a_wheel_that_fails_the_audit_is_not_sent(device, tmp_path):

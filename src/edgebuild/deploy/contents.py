@@ -38,6 +38,7 @@ from edgebuild.wheels.in_force import in_force
 from edgebuild.wheels.loader_path import loader_folders, loader_wheel
 from edgebuild.wheels.resolver import Compatibility, ProjectVersion
 from edgebuild.wheels.runtime_wheel import RUNTIME, runtime_wheel
+from edgebuild.wheels.wheel_cache import is_restricted
 from edgebuild.wheels.wheelhouse import Wheelhouse
 from edgebuild_runtime import gpu
 from edgebuild_runtime.folder import RELEASE_MODEL, RELEASE_SELF_TEST
@@ -165,6 +166,7 @@ def pack(ready: ShippingPlan, kept: Kept, cache: Cache) -> Shipment:
         packages={wheel.name: wheel.version for wheel in wheels},
         applications=tuple(sorted({wheel.name for wheel in ready.given} - STACK)),
         private=tuple(private),
+        restricted=tuple(wheel.name for wheel in wheels if is_restricted(wheel.path)) or msgspec.UNSET,
         relies_on=tuple(relies_on) or msgspec.UNSET,
         model=model_name,
         model_needs=model_needs,

@@ -75,6 +75,7 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     packages: dict[str, str]  # distribution to version
     applications: tuple[str, ...] | msgspec.UnsetType = msgspec.UNSET  # the packages that the user gave
     private: tuple[str, ...] | msgspec.UnsetType = msgspec.UNSET  # those, and the own packages of the user's index
+    restricted: tuple[str, ...] | msgspec.UnsetType = msgspec.UNSET  # those from a source that is not open to all
     relies_on: tuple[str, ...] | msgspec.UnsetType = msgspec.UNSET  # packages of the device. No bundle has any.
     model: str = ""
     model_needs: tuple[Need, ...] = ()  # for planning a later deployment that keeps the model

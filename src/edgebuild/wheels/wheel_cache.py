@@ -14,7 +14,7 @@ from edgebuild.wheels.index import Link, local_path
 from edgebuild.wheels.resolver import Compatibility
 
 AREA = "wheels"
-_YANKED, _GONE = ".yanked", ".gone"
+_YANKED, _GONE, _RESTRICTED = ".yanked", ".gone", ".restricted"
 
 
 @dataclass(frozen=True)
@@ -89,6 +89,7 @@ class WheelCache:
         with contextlib.suppress(OSError):
             if path.stat().st_mode & READ_BY_ALL:
                 path.chmod(0o600)
+            _mark(path, _RESTRICTED, is_so=True)
 
     def keep_note(self, name: str, text: str) -> None:
         """Something that the index said, for when it cannot be asked."""
@@ -116,6 +117,11 @@ class WheelCache:
             return noted if [noted] == self.cache.hashes([path]) else None
         except OSError:
             return None
+
+
+def is_restricted(path: Path) -> bool:
+    """Whether this file of the cache needed a login, or was closed to other users where it came from."""
+    return path.with_suffix(_RESTRICTED).exists()
 
 
 def _mark(path: Path, suffix: str, *, is_so: bool) -> None:

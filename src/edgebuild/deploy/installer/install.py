@@ -113,7 +113,7 @@ class Installation:
                 changes, answers = self._make_and_test(release, check, history)
             history.passed(release, check)
             private.remember(history, releases, private.given_in(self.sent, release))
-            private.settle(history, self.sent, self.choices.public)
+            private.settle(history, self.sent, release, self.choices.public)
             # If nobody listens any more, starting this step fails, and the link stays where it is.
             with events.step(f"{'Switching to' if changed else 'Keeping'} release {release.number}"):
                 if changed:

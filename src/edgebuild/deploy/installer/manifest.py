@@ -84,7 +84,7 @@ def _manifest_faults(manifest: Any) -> list[str]:
     if not _has_shape(manifest, shape) or not manifest["trials"]["cpu"]:
         return ["Its manifest lacks an entry, or has one of the wrong kind."]
     faults = []
-    if not all(_has_shape(manifest.get(key, []), [str]) for key in ("private", "relies_on")):
+    if not all(_has_shape(manifest.get(key, []), [str]) for key in ("private", "restricted", "relies_on")):
         faults.append("Its manifest has a list of packages of the wrong kind.")
     modes = manifest.get("modes", {})
     if not isinstance(modes, dict) or not all(map(_is_mode_in_model, modes.items())):

@@ -1,7 +1,7 @@
 """The packages that are the user's own. A public one of the same name could be a stranger's, so it replaces none.
 
 pip does not note which index it took a package from. So each that it installed counts too, until `deploy` finds that
-very package in pip's sources.
+very package in pip's sources. So does one from a source with a login, which may be a mirror or the user's own.
 """
 
 from __future__ import annotations
@@ -35,7 +35,7 @@ def private_on(releases: Releases) -> set[str]:
 
 
 def by_pip_on(releases: Releases) -> dict[str, list[str]]:
-    """The version and identity of each package that pip has installed there."""
+    """The version and identity of each package that pip has installed there, or that needed a login."""
     in_use = Venv(releases.link)
     installed = _beside_the_stack(in_use)
     names = distributions.installed_by_others(installed, in_use.receipt())
@@ -52,10 +52,12 @@ def remember(history: History, releases: Releases, given: Collection[str] = ()) 
     history.by_pip = by_pip_on(releases)
 
 
-def settle(history: History, sent: Manifest, public: Collection[str]) -> None:
+def settle(history: History, sent: Manifest, new: Venv, public: Collection[str]) -> None:
     """Forget those that are now known to be public, or that the user allows to be."""
     history.private = [name for name in history.private if name not in public or name in private_of(sent)]
     history.by_pip = {name: build for name, build in history.by_pip.items() if name not in {*public, *sent["packages"]}}
+    installed = _beside_the_stack(new)
+    history.by_pip.update({name: _build(installed[name]) for name in installed.keys() & sent.get("restricted", ())})
 
 
 def namesakes_in(
@@ -64,12 +66,13 @@ def namesakes_in(
     """Nothing has run in the `new` release yet. The very package that the device has is no namesake."""
     by_pip, installed = by_pip_on(releases), _beside_the_stack(new)
     known = {**by_pip, **{name: _build(each) for name, each in _beside_the_stack(Venv(releases.link)).items()}}
-    doubtful = {*private_on(releases), *by_pip, *also}.intersection(sent["packages"]) - private_of(sent) - set(public)
+    own = {*private_on(releases), *also, *(by_pip.keys() - sent.get("restricted", ()))}
+    doubtful = own.intersection(sent["packages"]) - private_of(sent) - set(public)
     names = sorted(name for name in doubtful if name in installed and _build(installed[name]) != known.get(name))
     if not names:
         return None
     versions = listed([f"{name} {installed[name].version}" for name in names], _NAMES_LISTED)
-    message = "These have the names of packages that you gave or installed, here or on another of these devices."
+    message = "These have the names of packages that may be your own, here or on another of these devices."
     return RefusalError(
         "wheel-not-yours",
         f"{message}\nThey could be a stranger's: {versions}",
