@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import Any, Callable, Iterable, NamedTuple, Sequence
 
 from edgebuild.core import events
-from edgebuild.core.errors import EdgebuildError, InstallError, RefusalError, SmokeError
+from edgebuild.core.errors import EdgebuildError, InstallError, RefusalError
 from edgebuild.core.files import human_size
 from edgebuild.core.findings import forced, listed, note, warning
-from edgebuild.deploy.installer import checks, distributions, keeping, permissions, private, status, writers
-from edgebuild.deploy.installer.edits import Edits, left_behind
+from edgebuild.deploy.installer import checks, distributions, keeping, permissions, private, status, switched, writers
+from edgebuild.deploy.installer.edits import Edits
 from edgebuild.deploy.installer.history import Attempt, History
 from edgebuild.deploy.installer.manifest import (
     File,
@@ -28,7 +28,7 @@ from edgebuild.deploy.installer.manifest import (
 )
 from edgebuild.deploy.installer.release import Release, Venv, create_environment
 from edgebuild.deploy.installer.releases import Releases
-from edgebuild.deploy.installer.service import OTHER_MODEL, READ_THE_LOG, RESTART, Service
+from edgebuild.deploy.installer.service import Service
 from edgebuild.deploy.installer.store import CHUNK_BYTES
 from edgebuild.wheels.builds import mixed_builds, shared_modules
 
@@ -64,7 +64,6 @@ class Installation:
         self.sent = manifest
         self.choices = choices
         self.releases = Releases(choices.venv)
-        self.service = Service(self.releases.link)
         self.files = {file["sha256"]: file for file in manifest["files"]}
         self._copied: Edits | None = None  # the user's files, as the new release has got them
         self.attempt = choices.attempt or self.releases.history().local_attempt(identity(manifest))
@@ -75,7 +74,7 @@ class Installation:
         self._require_fit()
         self.releases.require_own()
         if self.choices.service:
-            self.service.require_control()
+            Service(self.releases.link).require_control()
         with self.releases.locked():
             if self._up_to_date():
                 return {}
@@ -125,10 +124,9 @@ class Installation:
                     before = releases.numbered(history.before) if changed else None
                     if before and self._copied:
                         events.report(*writers.late_writes(self._copied, before))
-                    self._check_through_link(release, check, before)
-                    self._serve(changed=changed)
-                    if self.service.state()["has_other_model"]:
-                        events.report(OTHER_MODEL)
+                    if check and before:
+                        switched.check_again(releases, release, before, check, self.choices.seconds)
+                    switched.serve(releases, self.choices.seconds, changed=changed, asked_for=self.choices.service)
                     with contextlib.suppress(OSError):  # the new release is in use, whatever becomes of the old ones
                         releases.prune()
                 finally:
@@ -320,29 +318,6 @@ class Installation:
         if copied and not self.choices.fresh and (refusal := writers.refusal(copied, self.releases.link)):
             unless_forced(refusal, force=self.choices.force)
 
-    def _check_through_link(self, release: Release, check: list[str], before: Release | None) -> None:
-        """A command that reaches its environment through the link has so far tested only the release `before`."""
-        if not (check and before):
-            return
-        try:
-            with events.step(f"Running {shlex.join(check)} again, after the switch"):
-                checks.require_check(check, release.path, self.choices.seconds, self.releases.link)
-        except BaseException as failure:
-            self._return_to(before)
-            release.reject()
-            if isinstance(failure, EdgebuildError):
-                failure.findings.append(note("rolled-back", f"The device went back to release {before.number}."))
-            raise
-
-    def _return_to(self, release: Release) -> None:
-        history, current = self.releases.history(), self.releases.current
-        self.releases.switch_to(release)
-        history.change(release.number, release.number)  # so a rollback leaves this device alone
-        with contextlib.suppress(OSError):
-            history.save()
-            for line in left_behind(current, release) if current else ():
-                events.say(f"After going back, {line}")
-
     def _require_kept_satisfied(self, release: Release, manifest: Manifest) -> None:
         """A bundle's wheels were chosen with no knowledge of what this device keeps."""
         kept = manifest["packages"].keys() - self.sent["packages"].keys()
@@ -355,48 +330,3 @@ class Installation:
             message = "\n".join(["The new wheels do not suit what is kept of the application.", *sorted(conflicts)])
             fix = "Give wheels that suit each other with --wheel; or keep nothing, with --fresh."
             unless_forced(RefusalError("application-conflict", message, fix), force=self.choices.force)
-
-    def _serve(self, *, changed: bool) -> None:
-        service = self.service
-        before = service.state()
-        # One that starts at boot would run the new release then, untested.
-        if not (self.choices.service or (before["enabled"] and service.is_controllable)):
-            fix = f"On the device: {RESTART}"
-            if before["healthy"] and before["environment"] != str(self.releases.link.resolve()):
-                events.report(warning("service-not-restarted", "The service still runs the release before.", fix))
-            elif before["enabled"] and not before["healthy"]:
-                message = f"The service is {before['state']}, and this login may not restart it."
-                events.report(warning("service-not-restarted", message, fix))
-            return
-        if service.is_up_to_date:
-            events.say(f"The service runs this release already. For it to read edited files, run: {RESTART}")
-            return
-        # From the switch on, a lost connection must not keep the device from going back.
-        with contextlib.suppress(BrokenPipeError):
-            events.say("Starting the service ...")
-        complaint = service.install(self.releases.folder, self.choices.seconds)
-        if complaint is None:
-            return
-        outcome = self._go_back(before["environment"], was_enabled=before["enabled"], changed=changed)
-        events.log(complaint)
-        message = f"The service did not become healthy.\n{complaint}\n{outcome}"
-        raise SmokeError("service-unhealthy", message, READ_THE_LOG)
-
-    def _go_back(self, served: str | None, *, was_enabled: bool, changed: bool) -> str:
-        """To the release that was `served`, since those after it were never tried as a service. Says what runs now."""
-        earlier = self.releases.earlier
-        proven = [release for release in earlier if str(release.path.resolve()) == served]
-        if not (proven or changed):
-            return "The release is the one that was in use before."
-        if not earlier:
-            self.service.disable()
-            return "There is no earlier release, so this one stays, with the service turned off."
-        release = (proven or earlier)[-1]
-        self._return_to(release)
-        went_back = f"The device went back to release {release.number}"
-        if not was_enabled:
-            self.service.disable()
-            return f"{went_back}."
-        if self.service.restart(self.choices.seconds) is None:
-            return f"{went_back}, which serves again."
-        return f"{went_back}, whose service does not start either."
