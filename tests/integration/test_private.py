@@ -71,7 +71,7 @@ def test_a_namesake_is_refused_however_the_library_came_and_after_it_is_gone(bri
     assert failure_of(deploy, shipment("9")) == failure_of(deploy, shipment("9"), fresh=True, force=True) == REFUSED
     assert "lib" not in deploy(shipment(), fresh=True).packages
     status = INSTALLER.status(str(Path("genai").absolute()))
-    assert {*status.private, *status.by_pip} == {"lib"}
+    assert {*status.private, *status.doubtful} == {"lib"}
     assert failure_of(deploy, shipment("9")) == REFUSED
     assert deploy(shipment("2", private=("lib",))).packages["lib"] == "2"
 

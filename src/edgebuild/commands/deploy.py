@@ -84,7 +84,7 @@ def deploy(options: DeployOptions, cache: Cache) -> DeployResult:
         status = installer.status(options.venv, attempts[installer.place])
         target = probe_device(installer)
         if options.fresh:
-            status = Status(status.venv, private=status.private, by_pip=status.by_pip)
+            status = Status(status.venv, private=status.private, doubtful=status.doubtful)
         with one_at_a_time:
             model_needs = status.current.model_needs if status.current else ()
             planned = plan_shipment(target, options, cache, model_needs, status.stack)

@@ -24,7 +24,7 @@ class Kept:
     extras: tuple[str, ...] = ()  # those that they ask of a wheel that is given
     spare: tuple[ProjectVersion, ...] = ()  # all its libraries, which stay where a new wheel needs them and they suit
     remembered: frozenset[str] = frozenset()  # the user's own packages that the device has had
-    by_pip: Mapping[str, tuple[str, str]] = field(default_factory=dict)  # those that may be, each with its build
+    doubtful: Mapping[str, tuple[str, str]] = field(default_factory=dict)  # those that may be, each with its build
     public: Collection[str] = ()  # those that the user now wants from pip's sources
 
     @classmethod
@@ -39,7 +39,7 @@ class Kept:
         """A `status` with no release in use keeps nothing."""
         remembered = status.private.difference(public)
         if not (current := status.current):
-            return cls(remembered=remembered, by_pip=status.by_pip)
+            return cls(remembered=remembered, doubtful=status.doubtful)
         replaced = {name for wheel in given for name in family(wheel.name)}.union(public)
         names = [name for name in current.applications if name in current.packages and name not in replaced]
         libraries = [library for library in status.libraries if library[0] not in replaced]
@@ -57,7 +57,7 @@ class Kept:
             ),
             spare=tuple(spare_version(*library) for library in libraries),
             remembered=remembered,
-            by_pip=status.by_pip,
+            doubtful=status.doubtful,
             public=public,
         )
 
@@ -100,10 +100,10 @@ class Kept:
 
     def shown_to_be_public(self, chosen: Sequence[ProjectVersion], wheelhouse: Wheelhouse) -> list[str]:
         """What pip installed on the device, if the source of the new version has that very build too."""
-        doubtful = self.by_pip.keys() - self.remembered
-        files = [each.file for each in chosen if each.file and each.name in doubtful]
+        names = self.doubtful.keys() - self.remembered
+        files = [each.file for each in chosen if each.file and each.name in names]
         files = [file for file in files if not wheelhouse.own_index.is_private(file.name)]
-        return [file.name for file in files if wheelhouse.has_beside(file, *self.by_pip[file.name])]
+        return [file.name for file in files if wheelhouse.has_beside(file, *self.doubtful[file.name])]
 
     def hints(self, refused: Sequence[str], wheelhouse: Wheelhouse) -> Iterator[Finding]:
         """What the index has as its own stays private, whatever the device is told."""

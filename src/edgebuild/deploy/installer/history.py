@@ -44,7 +44,7 @@ class History:
         self.after: int | None = stored.get("after")
         self.changed_at: float = stored.get("changed_at", self._now)  # the time of the attempt that made the change
         self.private: list[str] = stored.get("private", [])  # the user's own packages that any release has had
-        self.by_pip: dict[str, list[str]] = stored.get("by_pip", {})  # and those of which that is not known
+        self.doubtful: dict[str, list[str]] = stored.get("doubtful", {})  # and those of which that is not known
         self._checks: dict[str, list[str]] = stored.get("checks", {})  # the last --check that each release passed
         self._repeated = stored.get("repeated")  # the change that the attempt takes over, if it proves to be a rerun
 
@@ -103,7 +103,7 @@ class History:
             "changed_at": self.changed_at,
             "repeated": self._repeated,
             "private": self.private,
-            "by_pip": self.by_pip,
+            "doubtful": self.doubtful,
             "checks": self._checks,
         }
         with drafting(self._path) as draft:

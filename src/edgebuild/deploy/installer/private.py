@@ -34,12 +34,12 @@ def private_on(releases: Releases) -> set[str]:
     return {*releases.history().private, *private_in(Venv(releases.link))}
 
 
-def by_pip_on(releases: Releases) -> dict[str, list[str]]:
+def doubtful_on(releases: Releases) -> dict[str, list[str]]:
     """The version and identity of each package that pip has installed there, or that needed a login."""
     in_use = Venv(releases.link)
     installed = _beside_the_stack(in_use)
     names = distributions.installed_by_others(installed, in_use.receipt())
-    return {**releases.history().by_pip, **{name: _build(installed[name]) for name in names}}
+    return {**releases.history().doubtful, **{name: _build(installed[name]) for name in names}}
 
 
 def given_in(sent: Manifest, new: Venv) -> set[str]:
@@ -49,26 +49,28 @@ def given_in(sent: Manifest, new: Venv) -> set[str]:
 def remember(history: History, releases: Releases, given: Collection[str] = ()) -> None:
     """Before the link turns away from the release in use."""
     history.private = sorted({*private_on(releases), *given})
-    history.by_pip = by_pip_on(releases)
+    history.doubtful = doubtful_on(releases)
 
 
 def settle(history: History, sent: Manifest, new: Venv, public: Collection[str]) -> None:
     """Forget those that are now known to be public, or that the user allows to be."""
     history.private = [name for name in history.private if name not in public or name in private_of(sent)]
-    history.by_pip = {name: build for name, build in history.by_pip.items() if name not in {*public, *sent["packages"]}}
+    history.doubtful = {
+        name: build for name, build in history.doubtful.items() if name not in {*public, *sent["packages"]}
+    }
     installed = _beside_the_stack(new)
-    history.by_pip.update({name: _build(installed[name]) for name in installed.keys() & sent.get("restricted", ())})
+    history.doubtful.update({name: _build(installed[name]) for name in installed.keys() & sent.get("restricted", ())})
 
 
 def namesakes_in(
     sent: Manifest, new: Venv, releases: Releases, *, also: Collection[str], public: Collection[str]
 ) -> RefusalError | None:
     """Nothing has run in the `new` release yet. The very package that the device has is no namesake."""
-    by_pip, installed = by_pip_on(releases), _beside_the_stack(new)
-    known = {**by_pip, **{name: _build(each) for name, each in _beside_the_stack(Venv(releases.link)).items()}}
-    own = {*private_on(releases), *also, *(by_pip.keys() - sent.get("restricted", ()))}
-    doubtful = own.intersection(sent["packages"]) - private_of(sent) - set(public)
-    names = sorted(name for name in doubtful if name in installed and _build(installed[name]) != known.get(name))
+    doubtful, installed = doubtful_on(releases), _beside_the_stack(new)
+    known = {**doubtful, **{name: _build(each) for name, each in _beside_the_stack(Venv(releases.link)).items()}}
+    own = {*private_on(releases), *also, *(doubtful.keys() - sent.get("restricted", ()))}
+    taken = own.intersection(sent["packages"]) - private_of(sent) - set(public)
+    names = sorted(name for name in taken if name in installed and _build(installed[name]) != known.get(name))
     if not names:
         return None
     versions = listed([f"{name} {installed[name].version}" for name in names], _NAMES_LISTED)

@@ -12,7 +12,7 @@ from edgebuild.deploy.installer import distributions, keeping
 from edgebuild.deploy.installer.edits import Edits
 from edgebuild.deploy.installer.history import Attempt, History
 from edgebuild.deploy.installer.manifest import Manifest, model_files, own_python, wheel_of
-from edgebuild.deploy.installer.private import by_pip_on, private_in, private_on
+from edgebuild.deploy.installer.private import doubtful_on, private_in, private_on
 from edgebuild.deploy.installer.release import Release, Venv
 from edgebuild.deploy.installer.releases import Releases
 from edgebuild.deploy.installer.service import Service
@@ -46,7 +46,7 @@ def status(venv: str, attempt: Attempt | None = None) -> dict[str, Any]:
         "stack": _stack(keepable, site),
         "libraries": [each[:3] for each in keepable if each.name not in distributions.STACK],
         "private": sorted(private_on(releases)),
-        "by_pip": by_pip_on(releases),
+        "doubtful": doubtful_on(releases),
         "attempt": history.attempt,
         "changed_at": history.changed_at,
         "service": Service(releases.link).state(),
