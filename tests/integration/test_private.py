@@ -1,5 +1,6 @@
 """A device remembers the user's own packages, and takes no public one of the same name in their place."""
 
+import shlex
 import subprocess
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from edgebuild.deploy.client import Installer
 from edgebuild.deploy.installer.install import Choices
 from edgebuild.deploy.manifest import Shipment
 from tests.support import parts
+from tests.support.cli import edgebuild
 from tests.support.models import failure_of
 from tests.support.parts import call
 from tests.support.shipments import install_as_46f725f, tiny_shipment
@@ -95,6 +97,16 @@ def test_the_fix_of_a_bundles_refusal_works_and_is_needed_once():
     assert (refused.returncode, refused.stderr.splitlines()[-1].endswith("add --public lib")) == (3, True)
     assert run_bundle(shipment("9"), "--public", "lib").returncode == 0
     assert deploy(shipment("10")).private == ()
+
+
+def test_setup_says_where_the_flag_of_that_fix_belongs():
+    by_bundle()
+    write_bundle(Path("public"), shipment("9"))
+    refused = edgebuild("setup", "--bundle", "public", "--venv", "genai", "--python", parts.python(), expect=3)
+    flags, command = (finding["fix"] for finding in refused.json["findings"])
+    words = [*shlex.split(command.partition(": ")[2]), *flags.split()[-2:]]
+    call("env", f"PYTHON={parts.python()}", *words)
+    assert INSTALLER.status(str(Path("genai").absolute())).current.packages["lib"] == "9"
 
 
 def test_the_very_wheel_that_the_device_has_is_no_namesake():

@@ -19,8 +19,8 @@ from edgebuild.commands.plan import plan_rows
 from edgebuild.commands.shared.devices import main_contents
 from edgebuild.core import events
 from edgebuild.core.cache import Cache
-from edgebuild.core.errors import InputError
-from edgebuild.core.findings import warning
+from edgebuild.core.errors import InputError, RefusalError
+from edgebuild.core.findings import note, warning
 from edgebuild.core.versions import major
 from edgebuild.deploy import service
 from edgebuild.deploy import setup as device
@@ -237,7 +237,13 @@ def _complete(machines: Machines, options: SetupOptions, cache: Cache) -> None:
 def _from_bundle(bundle: Path, venv: Path, options: SetupOptions, cache: Cache) -> SetupResult:
     installer = Installer(find_interpreter(options.python).executable)
     shipment = read_bundle(bundle, cache)
-    deployment = installer.install(shipment, Choices(str(venv), force=options.force))
+    try:
+        deployment = installer.install(shipment, Choices(str(venv), force=options.force))
+    except RefusalError as refusal:
+        if (code := refusal.findings[0].code) in ("wheel-not-yours", "application-conflict"):
+            fix = f"Give them to: {shlex.join(['sh', str(bundle), '--venv', str(venv)])}"
+            refusal.findings.append(note(code, "--public and --fresh are flags of the bundle, not of `setup`.", fix))
+        raise
     answer = deployment.results[-1]
     model = venv / (MODEL if deployment.model else f"{SELF_TEST}-{answer.provider}")
     return SetupResult(
