@@ -8,6 +8,7 @@ import sys
 
 import pytest
 
+from edgebuild.core import events
 from edgebuild.core.cache import Cache
 from edgebuild.core.errors import DownloadError
 from edgebuild.targets.binary.wheel import read_wheel
@@ -18,6 +19,7 @@ from edgebuild.wheels.companions import info_of
 from edgebuild.wheels.wheelhouse import Wheelhouse
 from tests.support.cli import edgebuild
 from tests.support.indexes import forget_pip_settings, link, publish, serving
+from tests.support.models import Heard
 from tests.support.parts import make_venv
 from tests.support.wheels import pure_wheel
 
@@ -65,8 +67,10 @@ def test_what_other_sources_gave_is_taken_from_the_cache_only_offline(index, tmp
     monkeypatch.setenv("PIP_FIND_LINKS", str(publish(tmp_path / "private", "lib", "1+fork").parent))
     assert chosen("lib") == {"lib": "1+fork"}
     monkeypatch.delenv("PIP_FIND_LINKS")
-    assert chosen("lib", offline=True) == {"lib": "1+fork"}
-    assert chosen("lib") == chosen("lib", offline=True) == {"lib": "1"}
+    with events.listening(heard := Heard()):
+        assert chosen("lib", offline=True) == {"lib": "1+fork"}
+        assert chosen("lib") == chosen("lib", offline=True) == {"lib": "1"}
+    assert [(each.code, each.message[-10:]) for each in heard.findings] == [("wheel-other-source", "lib 1+fork")]
 
 
 def test_a_cached_wheel_that_was_yanked_since_is_passed_over_once_its_index_is_asked(index):

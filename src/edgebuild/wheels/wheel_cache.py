@@ -54,6 +54,9 @@ class WheelCache:
         own, *others = self.folders
         return self._in(own, project) or [file for folder in others for file in self._in(folder, project)]
 
+    def borrows(self, path: Path) -> bool:
+        return path.parent.name in self.folders[1:]
+
     @file_errors_as(DownloadError)
     def add(self, filename: str, sha256: str | None, fetch: Callable[[Path], None]) -> Path:
         path = self.cache.entry(AREA, f"{self.folders[0]}/{filename}")

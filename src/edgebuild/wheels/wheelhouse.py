@@ -16,11 +16,12 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name, parse_sdist_filename
 from packaging.version import Version
 
+from edgebuild.core import events
 from edgebuild.core.cache import Cache, fingerprint
 from edgebuild.core.credentials import public_url
 from edgebuild.core.errors import DownloadError, InputError
 from edgebuild.core.files import write_atomically
-from edgebuild.core.findings import listed
+from edgebuild.core.findings import listed, warning
 from edgebuild.core.versions import allows_python
 from edgebuild.targets.binary.wheel import Wheel, read_wheel
 from edgebuild.targets.distributions import GPU_SPECIFIC
@@ -212,7 +213,13 @@ class Wheelhouse:
         return False
 
     def downloaded(self, chosen: Iterable[ProjectVersion]) -> list[Wheel]:
-        return [self._chooser.wheel(each.file) for each in chosen if each.file]
+        wheels = [self._chooser.wheel(each.file) for each in chosen if each.file]
+        store = self._listings.store(None)
+        if names := [f"{wheel.name} {wheel.version}" for wheel in wheels if store.borrows(wheel.path)]:
+            message = f"The cache has these only from other pip sources than the present ones: {listed(names)}"
+            fix = "If those were another project's, run this once without --offline."
+            events.report(warning("wheel-other-source", message, fix))
+        return wheels
 
     def compiled_against(self, wheels: Sequence[Wheel]) -> Iterator[tuple[Wheel, str, SpecifierSet]]:
         """What wheels that were compiled for one machine ask of its own torch. No public build may take its place."""
