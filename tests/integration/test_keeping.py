@@ -746,7 +746,8 @@ def test_a_device_from_setup_joins_with_nothing_lost(from_setup):
     assert not deploy(shipment(), venv).changed
 
     for _ in range(2):  # the second does not go on to undo `setup`
-        assert api.rollback(venv=venv).hosts[0].release.release == 0
+        back = api.rollback(venv=venv).hosts[0].release
+        assert (back.release, [line for line in back.changes if line.startswith("app ")]) == (0, [])
     assert (call(venv / "bin/app-tool"), (venv / "notes.txt").read_text()) == ("tool edited\n", "mine")
     for version in "234":
         deploy(shipment(version), venv)

@@ -16,8 +16,10 @@ from pathlib import Path
 from typing import Iterator, Mapping, Union
 
 from edgebuild.core.errors import InputError
+from edgebuild.core.receipts import read_json
 
 COMPANIONS = "edgebuild-companions.json"
+EDITS = "edgebuild-edits.json"
 ANY_BUILD = ""
 
 Info = Union[Path, zipfile.Path]
@@ -29,7 +31,7 @@ _MODULE = re.compile(r"(?!(tests?|docs?|examples?)/).*\.(py|so)")  # many wheels
 
 
 def identity_of(info: Info) -> str:
-    """The hash of its files, as its RECORD gives them."""
+    """The hash of its files as they were built, whatever was edited since."""
     files = [(posixpath.basename(name), sha256) for name, sha256 in _as_built(info)]
     return hashlib.sha256(json.dumps(sorted(files)).encode()).hexdigest()
 
@@ -49,7 +51,14 @@ def shared_modules(packages: Mapping[str, Info]) -> dict[tuple[str, str], list[s
 def _as_built(info: Info) -> list[tuple[str, str]]:
     record = info / "RECORD"
     rows = csv.reader(record.read_bytes().decode(errors="replace").splitlines() if record.is_file() else ())
-    return [(row[0], row[1]) for row in rows if len(row) > 1 and not _NOT_AS_BUILT.search(row[0])]
+    edits = noted_edits(info)
+    files = [(row[0], row[1]) for row in rows if len(row) > 1 and row[0] not in edits]
+    return [(name, sha256) for name, sha256 in (*files, *edits.items()) if not _NOT_AS_BUILT.search(name)]
+
+
+def noted_edits(info: Info) -> dict[str, str]:
+    """For a package that was packed anew on a device, the hash that each edited file had before."""
+    return dict(read_json(info / EDITS, _FORMAT).get("edits", {})) if isinstance(info, Path) else {}
 
 
 def companions_note(companions: Mapping[str, str]) -> bytes:

@@ -14,7 +14,8 @@ from pathlib import Path
 from typing import Collection, Dict, Iterable, NamedTuple
 
 from edgebuild.core.files import record_hash, sha256_of
-from edgebuild.core.receipts import Receipt, read_json
+from edgebuild.core.receipts import Receipt
+from edgebuild.wheels.builds import EDITS, noted_edits
 
 RUNTIME = "edgebuild-runtime"
 LOADER_PATH = "edgebuild-loader-path"
@@ -23,7 +24,6 @@ ORT_AND_GENAI = ("onnxruntime", "onnxruntime-gpu", "onnxruntime-genai", "onnxrun
 # These are never part of an application.
 STACK = frozenset({*ORT_AND_GENAI, "pip", LOADER_PATH, RUNTIME})
 _FAMILIES = (r"opencv(-contrib)?-python(-headless)?", r"onnxruntime(-gpu)?", r"onnxruntime-genai(-cuda)?")
-_EDITS = "edgebuild-edits.json"
 WRITTEN_BY_INSTALLERS = ("INSTALLER", "RECORD", "REQUESTED")
 
 
@@ -142,7 +142,7 @@ def edits_since_installed(distribution: Distribution) -> dict[Path, str]:
 
 def repacked_edits(distribution: Distribution) -> dict[Path, str]:
     """Those that went into the wheel that `repack` wrote, so that RECORD no longer shows them."""
-    noted = read_json(distribution.info / _EDITS, 1).get("edits", {})
+    noted = noted_edits(distribution.info)
     return {Path(os.path.normpath(distribution.info.parent / name)): recorded for name, recorded in noted.items()}
 
 
@@ -158,7 +158,7 @@ def repack(distribution: Distribution, environment: Path, wheel: Path) -> None:
                 archive.write(path, member)
         edits = {os.path.relpath(path, info.parent): each for path, each in edits_since_installed(distribution).items()}
         if edits:
-            archive.writestr(f"{info.name}/{_EDITS}", json.dumps({"format": 1, "edits": edits}))
+            archive.writestr(f"{info.name}/{EDITS}", json.dumps({"format": 1, "edits": edits}))
         archive.writestr(f"{info.name}/RECORD", "")
 
 
