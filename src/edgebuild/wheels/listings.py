@@ -8,7 +8,8 @@ from packaging.utils import parse_wheel_filename
 from edgebuild.core.cache import Cache
 from edgebuild.core.credentials import public_url
 from edgebuild.core.versions import allows_python
-from edgebuild.wheels.index import IndexClient, IndexFile, Link, local_path
+from edgebuild.wheels.index import IndexClient, IndexFile
+from edgebuild.wheels.links import Link, local_path
 from edgebuild.wheels.resolver import Compatibility
 from edgebuild.wheels.wheel_cache import WheelCache
 

@@ -13,7 +13,8 @@ from edgebuild.core.credentials import public_url
 from edgebuild.core.errors import DownloadError
 from edgebuild.core.findings import forced
 from edgebuild.targets.distributions import OPENCV_DISTRIBUTIONS, WATCHED_DISTRIBUTIONS
-from edgebuild.wheels.index import CATALOGUE, IndexFile, Link, is_forbidden, read_links
+from edgebuild.wheels.index import CATALOGUE, IndexFile, is_forbidden
+from edgebuild.wheels.links import Link, read_links
 from edgebuild.wheels.listings import Listings
 
 _INDEX_IN_SITE = re.compile(r"(jp\d|linux-)[\w.-]*")

@@ -10,7 +10,7 @@ from edgebuild.core.cache import Cache, fingerprint
 from edgebuild.core.credentials import public_url
 from edgebuild.core.errors import DownloadError, file_errors_as
 from edgebuild.core.files import READ_BY_ALL, write_atomically
-from edgebuild.wheels.index import Link, local_path
+from edgebuild.wheels.links import Link, local_path
 from edgebuild.wheels.resolver import Compatibility
 
 AREA = "wheels"

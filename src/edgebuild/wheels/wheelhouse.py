@@ -29,7 +29,8 @@ from edgebuild.targets.target import Target
 from edgebuild.wheels.builds import identity_of
 from edgebuild.wheels.choosing import Chooser, OnlyPublicError
 from edgebuild.wheels.companions import info_of
-from edgebuild.wheels.index import IndexFile, Link, is_forbidden
+from edgebuild.wheels.index import IndexFile, is_forbidden
+from edgebuild.wheels.links import Link
 from edgebuild.wheels.listings import Listings
 from edgebuild.wheels.own_index import OwnIndex
 from edgebuild.wheels.resolver import (

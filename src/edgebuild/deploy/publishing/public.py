@@ -13,7 +13,7 @@ from packaging.utils import canonicalize_name
 from edgebuild.core.credentials import public_url
 from edgebuild.targets.binary.wheel import Wheel
 from edgebuild.targets.distributions import GENAI_DISTRIBUTIONS, ORT_DISTRIBUTIONS
-from edgebuild.wheels.index import local_path
+from edgebuild.wheels.links import local_path
 from edgebuild.wheels.pip_settings import pips_default_index, read_pip_settings
 from edgebuild.wheels.runtime_wheel import runtime_requirements
 from edgebuild.wheels.wheelhouse import Wheelhouse
