@@ -84,7 +84,8 @@ def test_invokes_own_flags_fail_as_the_others_do(arguments, code):
 
 
 @pytest.mark.parametrize(
-    ("arguments", "hint"), [(("--verbose", "plan"), "task's name first"), (("check", "phi-3-mini"), "its flag before")]
+    ("arguments", "hint"),
+    [(("--verbose", "plan"), "task's name first"), (("check", "phi-3-mini"), "its own flag before")],
 )
 def test_words_in_the_wrong_place_get_a_hint(arguments, hint):
     assert hint in start(EDGEBUILD, *arguments).stderr
