@@ -299,13 +299,25 @@ def test_a_version_means_one_wheel(public, tmp_path):
     assert failure_of(publish, changed.absolute()) == (3, "already-published")
 
 
-def test_going_back_for_one_python_names_the_other_until_that_follows(public, tmp_path):
-    wheels = [pure_wheel(tmp_path, "app", version, {}) for version in "12"]
-    pythons = parts.python("3.10"), parts.python("3.11")
-    for python in pythons:
-        publish(*wheels, python=python)
-    assert codes_of(current="app==1", python=pythons[0]) == ["yanked-still-current"]
-    assert (codes_of(*wheels, python=pythons[1]), pins(publish(*wheels))) == ([], ["app==1"] * 2)
+def test_every_python_of_an_index_gets_the_highest_version_that_it_can_install(public, tmp_path):
+    def current():
+        catalogue = load_catalogue(next(Path("site").glob("*/catalogue.json")))
+        files = [(*each.wheels, *each.dependencies) for _, each in sorted(catalogue.current.items())]
+        return [" ".join(name.partition("-py3")[0] for name in names) for names in files]
+
+    older, newer = parts.python("3.10"), parts.python("3.11")
+    pure_wheel(public, "base", "1", {})
+    first = pure_wheel(tmp_path, "app", "1", {})
+    publish(pure_wheel(tmp_path, "app", "2", {}), pure_wheel(tmp_path, "tool", "1", {}), python=newer)
+    publish(first, python=older)
+    assert current() == ["app-2", "app-2 tool-1"]
+    publish(pure_wheel(tmp_path, "app", "3", {}, ["base; python_version < '3.11'"]), python=newer)
+    assert current() == ["app-3 base-1", "app-3 tool-1"]
+    publish(compiled("4", name="app", metadata="Requires-Python: >=3.11\n"), python=newer)
+    assert current() == ["app-3 base-1", "app-4+cpu tool-1"]
+    publish(pure_wheel(tmp_path, "app", "5rc1", {}), current="app==5rc1", python=newer)
+    assert current() == ["app-5rc1", "app-5rc1 tool-1"]
+    assert (codes_of(current="app==1", python=older), current()) == ([], ["app-1", "app-1 tool-1"])
 
 
 @pytest.mark.parametrize("source", ["PIP_EXTRA_INDEX_URL", "PIP_INDEX_URL", "PIP_FIND_LINKS"])

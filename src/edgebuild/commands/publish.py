@@ -16,7 +16,13 @@ from edgebuild.core.options import Options, flag, invalid_value
 from edgebuild.deploy.publishing import uploads
 from edgebuild.deploy.publishing.catalogue import PAGE, REQUIREMENTS
 from edgebuild.deploy.publishing.public import PublicIndex
-from edgebuild.deploy.publishing.requirements import make_current, report_yanked, require_companions, update_current
+from edgebuild.deploy.publishing.requirements import (
+    make_current,
+    report_yanked,
+    require_companions,
+    update_current,
+    update_other_pythons,
+)
 from edgebuild.deploy.publishing.site import changing_index
 from edgebuild.plan.facts.target import resolve_target
 from edgebuild.plan.options import PYTHON_HELP, TARGET_HELP
@@ -99,6 +105,7 @@ def publish(options: PublishOptions, cache: Cache) -> Publication:
         # A new index has no folder yet, but the rest of the site tells which packages are the user's own.
         published = str(index.folder) if index.folder.is_dir() else str(top) if (top / PAGE).exists() else None
         update_current(index, entries, asked, Wheelhouse.of(target, cache, also=published), public)
+        update_other_pythons(index, asked, published, public)
 
     report_yanked(index, yanked)
     current = {entry.name: entry.version for entry in index.catalogue.entries_named(index.current.wheels)}

@@ -19,6 +19,7 @@ from edgebuild.deploy.publishing.catalogue import Catalogue, Current, ListedWhee
 from edgebuild.plan.facts.record import Record
 from edgebuild.targets.binary.wheel import Wheel, open_wheel, read_wheel
 from edgebuild.wheels.packing import repack
+from edgebuild.wheels.resolver import Compatibility
 
 _RECORD_FORMAT = 1
 
@@ -37,15 +38,19 @@ class Index:
     folder: Path
     draft: Path  # where new files are, until they all move into `folder`
     catalogue: Catalogue
-    python: str
+    target: Compatibility
+
+    @property
+    def python(self) -> str:
+        return self.target.python
 
     @property
     def current(self) -> Current:
         return self.catalogue.current.get(self.python, Current())
 
     def offers(self, entry: ListedWheel) -> bool:
-        """Whether it is for this Python, as a wheel without compiled code is for all."""
-        return entry.python == self.python or entry.filename.endswith("-none-any.whl")
+        """Whether its tags suit this Python, though it may have been published for another."""
+        return entry.python == self.python or bool(self.target.preference(parse_wheel_filename(entry.filename)[3]))
 
     def path(self, entry: ListedWheel) -> Path:
         return self.folder / entry.name / entry.filename

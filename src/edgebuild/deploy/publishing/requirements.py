@@ -1,5 +1,6 @@
 """The set of wheels that requirements.txt installs, and all else that a device needs to do without another index."""
 
+import dataclasses
 import shlex
 from collections.abc import Collection, Iterator, Sequence
 
@@ -11,6 +12,7 @@ from packaging.version import Version
 from edgebuild.core import events
 from edgebuild.core.errors import DownloadError, InputError, RefusalError
 from edgebuild.core.findings import note, some, warning
+from edgebuild.core.versions import allows_python
 from edgebuild.deploy.publishing.catalogue import Current, ListedWheel
 from edgebuild.deploy.publishing.index import Index, Upload
 from edgebuild.deploy.publishing.public import PublicIndex
@@ -57,14 +59,9 @@ def _yank_above(index: Index, chosen: ListedWheel, among: Sequence[ListedWheel])
 
 def report_yanked(index: Index, before: Collection[str]) -> None:
     """`before` has the names of the files that were yanked already."""
-    yanked = [entry for entry in index.catalogue.entries if entry.yanked]
-    for entry in yanked:
-        if entry.filename not in before:
+    for entry in index.catalogue.entries:
+        if entry.yanked and entry.filename not in before:
             events.say(f"{entry.name} {entry.version} is now yanked.")
-    for python, current in index.catalogue.current.items():
-        if pinned := [f"{entry.name} {entry.version}" for entry in yanked if entry.filename in current.wheels]:
-            message = f"On Python {python}, requirements.txt still installs what was yanked: {some(pinned)}."
-            events.report(warning("yanked-still-current", message, "Publish again for a target with that Python."))
 
 
 def require_companions(index: Index, wheels: Sequence[Wheel]) -> None:
@@ -135,6 +132,32 @@ def update_current(
         _yank_above(index, entry, [each for each in index.catalogue.entries if each.is_dependency])
 
 
+def update_other_pythons(
+    index: Index, asked: Sequence[ListedWheel], published: str | None, public: PublicIndex
+) -> None:
+    """The pages are the same for every Python. Each keeps its own packages, and their versions follow."""
+    for python in sorted(index.catalogue.current.keys() - {index.python}):
+        other = dataclasses.replace(index, target=dataclasses.replace(index.target, python=python))
+        shared = _shared_with(other, other.current.wheels)
+        wanted = [entry for entry in asked if entry in shared]
+        chosen = _highest(other, {*other.current.wheels, *(entry.filename for entry in wanted)}, wanted)
+        if {entry.filename for entry in chosen} != set(other.current.wheels):
+            versions = ", ".join(f"{entry.name} {entry.version}" for entry in chosen)
+            events.say(f"The index serves Python {python} too. Choosing for that: {versions or 'nothing'}")
+            wheelhouse = Wheelhouse(other.target, public.wheelhouse.cache)
+            with_site = Wheelhouse(other.target, wheelhouse.cache, also=published)
+            update_current(other, [], wanted, with_site, PublicIndex(public.address, wheelhouse))
+
+
+def _shared_with(index: Index, filenames: Collection[str]) -> list[ListedWheel]:
+    """The user's wheels that this Python can install, of the packages that it has or is given."""
+    entries = index.catalogue.entries
+    in_use = {*filenames, *index.current.dependencies}
+    packages = {family(entry.name) for entry in entries if entry.filename in in_use}
+    own = [entry for entry in entries if family(entry.name) in packages and not entry.is_dependency]
+    return [entry for entry in own if index.offers(entry) and allows_python(entry.requires_python, index.python)]
+
+
 def _lacking_of_stack(wheels: Sequence[Wheel], target: Compatibility) -> list[str]:
     """pip holds to the requirements on genai and ONNX Runtime, by their very names. A conflict is an error."""
     versions = {wheel.name: wheel.version for wheel in wheels}
@@ -171,10 +194,10 @@ def _require_unmixed(wheels: Sequence[Wheel]) -> None:
 
 def _highest(index: Index, filenames: set[str], asked: Sequence[ListedWheel]) -> list[ListedWheel]:
     """Beside a final release, a pre-release must be `asked` for. It then stays current until another final comes."""
-    candidates = []
+    candidates, shared = [], _shared_with(index, filenames)
     for entry in sorted(index.catalogue.entries, key=_rank):
         is_own = entry.python == index.python and not entry.is_dependency
-        if not entry.yanked and (is_own or entry.filename in filenames):
+        if not entry.yanked and (is_own or entry.filename in filenames or entry in shared):
             candidates.append(entry)
     finals = {entry for entry in candidates if not Version(entry.version).is_prerelease}
     released = {entry.name for entry in finals}

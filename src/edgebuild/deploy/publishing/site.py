@@ -37,7 +37,7 @@ def changing_index(top: Path, batch: Batch, wheelhouse: Wheelhouse) -> Iterator[
         if not all(receipt.owns(f"{index}/{CATALOGUE}") for index in catalogues):
             _recognise_pages(catalogues, receipt)
         catalogue = catalogues.setdefault(name, Catalogue(title=batch.title))
-        indexes = {each: Index(top / each, draft / each, catalogues[each], wheelhouse.python) for each in catalogues}
+        indexes = {each: Index(top / each, draft / each, catalogues[each], wheelhouse.target) for each in catalogues}
         index = indexes[name]
         mend(index, receipt, batch.uploads, wheelhouse)
         for other in sorted(indexes.keys() - {name}):
