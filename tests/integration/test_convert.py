@@ -24,6 +24,7 @@ from selftest.vocabulary import TOKENS
 from tests.support import model_faults as faults
 from tests.support.checkpoints import saved_by_transformers_5
 from tests.support.cli import edgebuild
+from tests.support.llama_tokenizers import write_llama_tokenizer
 from tests.support.models import (
     CONVERTER_CACHE,
     GENAI_RELEASES,
@@ -126,6 +127,16 @@ class TestWeights:
         assert (result.builder, result.model.needs_onnxruntime) == ("0.15.2", NEEDED_ORT["0.15.2"])
         assert (config_of(result)["model"]["context_length"], codes) == (600, {"convert-context-limited"})
         assert result.comparison.logits < LOGIT_TOLERANCE / 10
+
+    def test_rotary_tables_that_change_where_genai_does_not_expect_it_end_the_context(self, tmp_path):
+        result, codes = converted(saved_by_transformers_5("phi3"), tmp_path / "out", target="orin-jp6.2")
+        assert (config_of(result)["model"]["context_length"], codes) == (2048, {"convert-context-limited"})
+
+    def test_the_space_that_genai_adds_after_a_control_token_is_named(self, tmp_path):
+        weights = shutil.copytree(saved_by_transformers_5("llama3"), tmp_path / "weights")
+        write_llama_tokenizer(weights, "first")
+        _, codes = converted(weights, tmp_path / "out", target="orin-jp6.2")
+        assert codes == {"convert-tokens-differ"}
 
     def test_an_older_builder_takes_over_and_no_release_is_called_any(self):
         command = ("convert", "--model", saved_by_transformers_5("gemma3"))

@@ -22,7 +22,9 @@ _SIZES = {
     "initializer_range": 0.08,
 }
 _LLAMA_3 = {"factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0, "original_max_position_embeddings": 8192}
+_LONG_ROPE = {"rope_type": "longrope", "rope_theta": 1e4, "short_factor": [1.0] * 32, "long_factor": [4.0] * 32}
 _RANDOM = {
+    "phi3": ("phi3", {"rope_parameters": _LONG_ROPE, "original_max_position_embeddings": 2048, "pad_token_id": 0}),
     "llama3": ("llama", {"rope_parameters": {"rope_type": "llama3", "rope_theta": 5e5, **_LLAMA_3}}),
     "gemma2": ("gemma2", {"query_pre_attn_scalar": 64, "sliding_window": 600}),
     "gemma3": ("gemma3_text", {"query_pre_attn_scalar": 64, "sliding_window": 512, "num_hidden_layers": 6}),
@@ -42,7 +44,7 @@ def saved_by_transformers_5(name):
         python = reference_interpreter(Cache(CONVERTER_CACHE)).executable
         subprocess.run([python, "-I", __file__, folder], check=True)
 
-    return kept("random-checkpoints", make) / name
+    return kept(f"random-checkpoints-{len(_RANDOM)}", make) / name
 
 
 def _save_all(folder):

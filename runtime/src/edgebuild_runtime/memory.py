@@ -31,7 +31,7 @@ _SHORTEST_LENGTH = 1024  # a small picture and an answer
 # A resident model holds the whole KV cache, and a separate GPU may have far less memory than the system.
 LONGEST_RESIDENT_LENGTH = 8192
 # Above these lengths, Phi-3's long models use other rotary tables, which do not go with the keys in the KV cache.
-_ROTARY_SWITCHES = {"phi3": 4096, "phimoe": 4096, "phi3small": 8192}
+ROTARY_SWITCHES = {"phi3": 4096, "phimoe": 4096, "phi3small": 8192}
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 _BOOT_TARGET = Path("/etc/systemd/system/default.target")
 
@@ -85,7 +85,7 @@ class Footprint:
 
     @property
     def rotary_switch(self) -> int:
-        switch = self.family.rotary_switch if self.family else _ROTARY_SWITCHES.get(self.model_type)
+        switch = self.family.rotary_switch if self.family else ROTARY_SWITCHES.get(self.model_type)
         return switch or self.context_length
 
     def is_pruned(self, genai: str | None) -> bool:

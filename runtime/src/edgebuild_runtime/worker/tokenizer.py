@@ -1,19 +1,17 @@
-"""Text to tokens, with the steps of tokenizer.json that genai passes over; and each token's own bytes."""
+"""Text to tokens, as tokenizer.json has it; and each token's own bytes."""
 
 from __future__ import annotations
 
 import itertools
 import re
-import unicodedata
 from pathlib import Path
 from typing import Any, Sequence
 
 from edgebuild_runtime.folder import Document, is_control_token, read_json
 from edgebuild_runtime.protocol import TOKEN_BREAK, Segment
 from edgebuild_runtime.tools import CALL_MARKS
+from edgebuild_runtime.worker.splitter import SPACE, Splitter
 
-_BEFORE_A_WORD = re.compile(r"(?<=\s)(?=\w)")
-_SPACE = "\N{LOWER ONE EIGHTH BLOCK}"  # SentencePiece's
 _BYTE_FALLBACK = re.compile(r"<0x([0-9A-F]{2})>")
 # A byte-level vocabulary spells each byte that has no visible letter in Latin-1 with one from U+0100 on.
 _BYTES_BY_LETTER = dict(enumerate([*range(33), *range(127, 161), 173], start=256))
@@ -34,20 +32,14 @@ class Tokenizer:
         end = settings.get("eos_token")
         end = end.get("content") if isinstance(end, dict) else end
         self.ends = [added["id"] for added in document.get("added_tokens") or () if added["content"] == end]
-        taking_space = [
-            re.escape(added["content"]) for added in document.get("added_tokens") or () if added.get("lstrip")
-        ]
-        self._taken_space = re.compile(rf"(?<!\s)\s+(?={'|'.join(taking_space)})") if taking_space else None
-        self._is_byte_level = "ByteLevel" in _steps(document.get("decoder"), "decoders")
-        self._is_composed = "NFC" in _steps(document.get("normalizer"), "normalizers")
-        self._sets_digits_apart = {"Digits", "ByteLevel"} <= _steps(document.get("pre_tokenizer"), "pretokenizers")
+        self._splitter = Splitter(document)
 
     def encode(self, segments: Sequence[Segment], *, with_start: bool = False) -> list[int]:
         """`with_start` gives each text the start token, if the model has one and the text lacks it."""
         tokens: list[int] = []
         for segment in segments:
             if isinstance(segment, str):
-                text = self._encode_text(segment) if segment else []
+                text = self._encode_text(segment)
                 segment = self._start + text if with_start and text[:1] != self._start else text
             tokens += segment
         return tokens
@@ -57,29 +49,19 @@ class Tokenizer:
         if token in self._added:
             return self._added[token]
         spelling = self._spellings.get(token, "")
-        if self._is_byte_level:
+        if self._splitter.is_byte_level:
             return spelling.translate(_BYTES_BY_LETTER).encode("latin-1", errors="replace")
         byte = _BYTE_FALLBACK.fullmatch(spelling)
-        return bytes.fromhex(byte[1]) if byte else spelling.replace(_SPACE, " ").encode()
+        return bytes.fromhex(byte[1]) if byte else spelling.replace(SPACE, " ").encode()
 
     def _encode_text(self, text: str) -> list[int]:
-        first, *others = text.split(TOKEN_BREAK)
-        tokens = self._encode_unbroken(first) if first else []
-        for other in others:  # after a newline, SentencePiece adds no space
-            tokens += self._encode_unbroken(f"\n{other}")[len(self._encode_unbroken("\n")) :]
-        return tokens
-
-    def _encode_unbroken(self, text: str) -> list[int]:
-        if self._is_composed:
-            text = unicodedata.normalize("NFC", text)
-        if self._taken_space:
-            text = self._taken_space.sub("", text)
-        # Such a tokenizer never gives a digit the space before it, and genai would.
-        cuts = [found.start() for found in _BEFORE_A_WORD.finditer(text)] if self._sets_digits_apart else []
-        cuts = [cut for cut in cuts if unicodedata.category(text[cut]).startswith("N")]
         tokens: list[int] = []
-        for start, end in zip([0, *cuts], [*cuts, len(text)]):
-            tokens += map(int, self._genai.encode(text[start:end])[self._genai_adds_start :])
+        for part in self._splitter.split(text):
+            if isinstance(part, int):
+                tokens.append(part)
+            else:  # no vocabulary joins the break to a letter, so any space of genai's goes with it
+                unwanted = len(self._genai.encode(TOKEN_BREAK)) if part[0] == TOKEN_BREAK else self._genai_adds_start
+                tokens += map(int, self._genai.encode(part)[unwanted:])
         return tokens
 
 
@@ -93,8 +75,4 @@ def _adds_start(settings: Document, tokenizer: Document) -> bool:
 def _bytes_of_added(added: Document, chat_format: str) -> bytes:
     content: str = added["content"]
     is_hidden = is_control_token(added, chat_format) and content not in CALL_MARKS
-    return b"" if is_hidden else content.replace(_SPACE, " ").encode()
-
-
-def _steps(step: Document | None, plural: str) -> set[str]:
-    return {each.get("type") for each in step.get(plural, [step])} if step else set()
+    return b"" if is_hidden else content.replace(SPACE, " ").encode()

@@ -70,6 +70,15 @@ class Checkpoint:
         return layers if isinstance(layers, int) else 0
 
     @property
+    def rotary_switch(self) -> int | None:
+        """The length above which LongRoPE takes its second tables."""
+        rope = self.settings.get(_ROPE) or self.settings.get("rope_scaling")
+        if not (isinstance(rope, dict) and "long_factor" in rope):
+            return None
+        length = self.settings.get(_TRAINED_LENGTH, rope.get(_TRAINED_LENGTH))
+        return length if isinstance(length, int) else None
+
+    @property
     def weight_bytes(self) -> int:
         return sum(size for name, size in self.sizes.items() if name.endswith((".safetensors", ".bin")))
 

@@ -21,6 +21,7 @@ from edgebuild.models.conversion.checkpoint import SETTINGS, Checkpoint
 from edgebuild.models.conversion.tokenizer import TOKENIZER, write_document
 from edgebuild.targets.interpreter import Interpreter, NoAnswerError, ask
 from edgebuild_runtime.graph import Graph
+from edgebuild_runtime.memory import ROTARY_SWITCHES
 
 # docs/converting.md has the measurements behind these.
 LOGIT_TOLERANCE = 0.01
@@ -108,6 +109,7 @@ class Converted:
             built = self._run(
                 self.interpreter, "built_graph.py", _Built, graph=graph, epsilon=epsilon, float32=wide.name
             )
+            _end_at_unknown_switch(self.folder, checkpoint.rotary_switch)
             if checkpoint.is_quantised:
                 return None
             logits = scratch / "logits.npy"
@@ -115,7 +117,7 @@ class Converted:
             job = {"model": scratch / "source", "with_code": checkpoint.with_code, **msgspec.structs.asdict(built)}
             source = self._run_source(checkpoint, reference, logits=logits, **job)
             require_all_weights(checkpoint, missing=source.missing, unused=source.unused)
-            _limit_context(self.folder, source.windows, built.windows)
+            _end_at_other_window(self.folder, source.windows, built.windows)
             if built.experts:
                 events.report(_EXPERTS)
                 return None
@@ -230,21 +232,29 @@ def _require_same_logits(difference: float, tolerance: float, condition: str, fi
         raise SmokeError("convert-mismatch", message, fix)
 
 
-def _limit_context(folder: Path, wanted: list[int], built: dict[int, int]) -> None:
+def _end_at_other_window(folder: Path, wanted: list[int], built: dict[int, int]) -> None:
     """A sliding window changes nothing until the text outgrows it, which may be long after the compared passage."""
     pairs = [(window, wanted[layer]) for layer, window in built.items() if window != wanted[layer]]
-    differing = [size for pair in pairs for size in pair if size]
+    if differing := [size for pair in pairs for size in pair if size]:
+        why = "this builder's attention would not follow the model's sliding window"
+        _limit_context(folder, min(differing), why, "The builder of a newer genai may follow it.")
+
+
+def _end_at_unknown_switch(folder: Path, switch: int | None) -> None:
+    """The KV cache must be filled anew where the rotary tables change, and that length goes by the model's type."""
+    if switch and switch != ROTARY_SWITCHES.get(read_config(folder).model.type):
+        why = "the model takes other rotary tables, and genai would go on with the keys from the first"
+        _limit_context(folder, switch, why, "genai expects that change only where the published models have it.")
+
+
+def _limit_context(folder: Path, length: int, why: str, fix: str) -> None:
     config = read_document(folder / CONFIG_NAME)
     whole = config["model"]["context_length"]
-    length = min([whole, *differing])
     if length < whole:
         config["model"]["context_length"] = config["search"]["max_length"] = length
         write_document(folder / CONFIG_NAME, config)
-        message = (
-            f"The context is {length} tokens in place of {whole}. "
-            "Beyond that, this builder's attention would not follow the model's sliding window."
-        )
-        events.report(warning("convert-context-limited", message, "The builder of a newer genai may follow it."))
+        message = f"The context is {length} tokens in place of {whole}. Beyond that, {why}."
+        events.report(warning("convert-context-limited", message, fix))
 
 
 def _likely_cause(checkpoint: Checkpoint) -> str:
@@ -273,7 +283,10 @@ def _require_same_tokens(trial: _Trial) -> None:
     if not trial.tokens:
         return
     message = f"genai makes {trial.tokens:.1%} of a text's tokens otherwise than {TOKENIZER}, as {trial.example}."
-    fix = "genai follows that file only in part, and newer releases follow more. Judge the answers to such a text."
+    fix = (
+        "genai follows that file only in part. Judge the answers to such a text. "
+        "edgebuild's commands and edgebuild_runtime correct the spaces beside added tokens."
+    )
     if trial.tokens > TOKEN_TOLERANCE:
         raise SmokeError("convert-mismatch", f"{message}\nThe model would misread its prompts, and was not kept.", fix)
     events.report(warning("convert-tokens-differ", message, fix))

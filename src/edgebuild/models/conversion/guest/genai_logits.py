@@ -75,8 +75,8 @@ def against_itself(job: Dict[str, Any]) -> Dict[str, Any]:
 def special_cases(tokenizer: Any) -> str:
     """Text for what this tokenizer does, and the passage gives it no cause to: genai may pass over these steps."""
     added = tokenizer.get_added_tokens_decoder()
-    kinds = {(token.lstrip, token.single_word): token.content for _, token in sorted(added.items())}
-    text = "".join(f" One {content} and two{content}s." for kind, content in kinds.items() if any(kind))
+    kinds = {(each.lstrip, each.rstrip, each.single_word): each.content for _, each in sorted(added.items())}
+    text = "".join(f" One {content} and two{content}s." for content in kinds.values())
     word = "\N{FULLWIDTH LATIN SMALL LETTER O}\N{LATIN SMALL LIGATURE FF}"
     if tokenizer.normalizer and word not in tokenizer.normalizer.normalize_str(word):
         text += f" It is {word}."
