@@ -1,5 +1,6 @@
 """`Model` on PyPI's genai."""
 
+import json
 import os
 import random
 import shutil
@@ -157,6 +158,15 @@ def test_a_text_has_the_tokens_that_hugging_face_gives_it(tmp_path, normalizer):
     with loaded(folder) as model:
         counts = [model._worker.count(model.prompter.raw([text])) for text in texts]
     assert counts == [len(theirs.encode(text).ids) for text in texts]
+
+
+def test_an_end_token_that_training_asked_for_does_not_end_a_prompt(tmp_path):
+    folder = linked_copy(smollm2(), tmp_path / "model")
+    settings = json.loads((folder / "tokenizer_config.json").read_text())
+    (folder / "tokenizer_config.json").unlink()
+    (folder / "tokenizer_config.json").write_text(json.dumps(settings | {"add_eos_token": True}))
+    with loaded(folder, "0.6.0", max_length=128) as model:
+        assert model.ask(FRANCE, max_new_tokens=1).prompt_tokens == 37
 
 
 def test_a_control_token_in_a_message_reaches_the_model_as_its_very_letters():

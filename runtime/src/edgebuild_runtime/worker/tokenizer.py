@@ -24,7 +24,6 @@ class Tokenizer:
         settings = read_json(folder / "tokenizer_config.json")
         start = [config["model"].get("bos_token_id")]
         self._start = start if start != [None] and _adds_start(settings, document) else []
-        self._genai_adds_start = list(genai_tokenizer.encode("a")[:1]) == start  # it does up to 0.8
         vocabulary = document["model"]["vocab"]  # a Unigram model has a list of pieces and their scores
         pairs = vocabulary.items() if isinstance(vocabulary, dict) else zip(dict(vocabulary), itertools.count())
         self._spellings: dict[int, str] = {token: spelling for spelling, token in pairs}
@@ -33,6 +32,9 @@ class Tokenizer:
         end = end.get("content") if isinstance(end, dict) else end
         self.ends = [added["id"] for added in document.get("added_tokens") or () if added["content"] == end]
         self._splitter = Splitter(document)
+        # Up to 0.8, genai adds a start token. Up to 0.6, it adds an end token that the settings ask for in training.
+        probe = list(genai_tokenizer.encode("a"))
+        self._own_tokens = slice(int(probe[:1] == start), -1 if set(probe[1:]) & set(self.ends) else None)
 
     def encode(self, segments: Sequence[Segment], *, with_start: bool = False) -> list[int]:
         """`with_start` gives each text the start token, if the model has one and the text lacks it."""
@@ -60,9 +62,12 @@ class Tokenizer:
             if isinstance(part, int):
                 tokens.append(part)
             else:  # no vocabulary joins the break to a letter, so any space of genai's goes with it
-                unwanted = len(self._genai.encode(TOKEN_BREAK)) if part[0] == TOKEN_BREAK else self._genai_adds_start
-                tokens += map(int, self._genai.encode(part)[unwanted:])
+                unwanted = len(self._by_genai(TOKEN_BREAK)) if part[0] == TOKEN_BREAK else 0
+                tokens += self._by_genai(part)[unwanted:]
         return tokens
+
+    def _by_genai(self, text: str) -> list[int]:
+        return list(map(int, self._genai.encode(text)[self._own_tokens]))
 
 
 def _adds_start(settings: Document, tokenizer: Document) -> bool:
