@@ -600,6 +600,16 @@ def test_a_database_goes_with_its_journal_and_a_program_that_works_in_the_old_re
     assert any(f"cat ({program.pid})" in finding.message for finding in heard.findings)
 
 
+def test_an_edit_that_the_switch_makes_private_is_not_taken_for_a_late_write(venv):
+    deploy(shipment(model="red"), venv)
+    (venv / "model/genai_config.json").write_text(EDITED)
+    made = shipment("2", model="red")
+    private = Shipment(structs.replace(made.manifest, modes={"model/genai_config.json": 0o600}), made.read)
+    with api.listening(api.Recorder()) as heard:
+        deploy(private, venv)
+    assert "files-in-use" not in [finding.code for finding in heard.findings]
+
+
 def test_a_database_that_is_open_in_wal_mode_shows_in_the_locks(tmp_path):
     with contextlib.closing(sqlite3.connect("a.db")) as database:
         database.executescript("pragma journal_mode=wal; create table t(x)")

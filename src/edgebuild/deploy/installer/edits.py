@@ -42,6 +42,7 @@ class _Stamp(NamedTuple):
 
     inode: int = 0
     size: int = 0
+    written: int = 0
     changed: int = 0
 
 
@@ -82,6 +83,13 @@ class Edits:
 
     def differing_from(self, other: Edits) -> list[str]:
         return sorted({name for name, _ in self._stamps.items() ^ other._stamps.items()})
+
+    def written_since(self, other: Edits) -> list[str]:
+        """Without those of which only the permissions changed."""
+        now, then = (
+            {(name, stamp._replace(changed=0)) for name, stamp in each._stamps.items()} for each in (self, other)
+        )
+        return sorted({name for name, _ in now ^ then})
 
     def exists(self, name: str) -> bool:
         path = self.environment.path / name
@@ -239,5 +247,5 @@ def _edited_activate_scripts(environment: Path) -> list[str]:
 def _stamp(path: Path) -> _Stamp:
     with contextlib.suppress(OSError):
         status = path.lstat()
-        return _Stamp(status.st_ino, status.st_size, status.st_ctime_ns)
+        return _Stamp(status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
     return _Stamp()

@@ -45,7 +45,7 @@ def late_writes(copied: Edits, before: Release) -> Iterator[Finding]:
     """After the switch, a program may still write into the release `before`."""
     lines = []
     now = copied.since(before)
-    if late := {*now.reinstalled, *now.differing_from(copied), *open_for_writing(before.path)}:
+    if late := {*now.reinstalled, *now.written_since(copied), *open_for_writing(before.path)}:
         lines.append(f"A program went on writing these: {listed(sorted(late))}")
     if unseen := _out_of_sight(before.path, copied.names):
         lines.append(f"A program of another user may have these open: {listed(unseen)}")
