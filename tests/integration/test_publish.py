@@ -299,6 +299,15 @@ def test_a_version_means_one_wheel(public, tmp_path):
     assert failure_of(publish, changed.absolute()) == (3, "already-published")
 
 
+def test_another_index_of_the_site_that_offers_another_version_is_named(public, tmp_path):
+    first, second = (pure_wheel(tmp_path, "app", version, {}) for version in "12")
+    publish(first, target="orin-jp6.2")
+    assert codes_of(first) == []
+    assert codes_of(second) == ["indexes-differ"]
+    assert codes_of(second, target="orin-jp6.2") == []
+    assert codes_of(current="app==1") == ["indexes-differ"]
+
+
 def test_every_python_of_an_index_gets_the_highest_version_that_it_can_install(public, tmp_path):
     def current():
         catalogue = load_catalogue(next(Path("site").glob("*/catalogue.json")))

@@ -23,7 +23,7 @@ from edgebuild.deploy.publishing.requirements import (
     update_current,
     update_other_pythons,
 )
-from edgebuild.deploy.publishing.site import changing_index
+from edgebuild.deploy.publishing.site import changing_index, report_other_indexes
 from edgebuild.plan.facts.target import resolve_target
 from edgebuild.plan.options import PYTHON_HELP, TARGET_HELP
 from edgebuild.targets.target import Target
@@ -108,6 +108,7 @@ def publish(options: PublishOptions, cache: Cache) -> Publication:
         update_other_pythons(index, asked, published, public)
 
     report_yanked(index, yanked)
+    report_other_indexes(index, [*entries, *asked])
     current = {entry.name: entry.version for entry in index.catalogue.entries_named(index.current.wheels)}
     return Publication(
         target, index.folder, top / PAGE, index.folder / REQUIREMENTS, wheels, current, index.current.complete

@@ -2,7 +2,7 @@
 
 import contextlib
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from edgebuild.core import documents, events, files
@@ -10,7 +10,7 @@ from edgebuild.core.errors import InputError
 from edgebuild.core.findings import warning
 from edgebuild.core.outputs import draft_in
 from edgebuild.core.receipts import Receipt, content_of
-from edgebuild.deploy.publishing.catalogue import PAGE, Catalogue, front_page, index_pages, load_catalogue
+from edgebuild.deploy.publishing.catalogue import PAGE, Catalogue, ListedWheel, front_page, index_pages, load_catalogue
 from edgebuild.deploy.publishing.index import Index, public_record
 from edgebuild.deploy.publishing.mending import mend, require_whole, stamp_wheels
 from edgebuild.deploy.publishing.uploads import Batch
@@ -57,6 +57,22 @@ def changing_index(top: Path, batch: Batch, wheelhouse: Wheelhouse) -> Iterator[
         message = "These build records showed each --define and the builder's folders, and now have only safe fields."
         fix = "Copy the site to its server again, and change any secret that they held."
         events.report(warning("record-was-public", "\n".join([message, *reduced]), fix))
+
+
+def report_other_indexes(index: Index, named: Collection[ListedWheel]) -> None:
+    """A wheel of pure Python suits every machine, so it is easily taken to be current on the whole site."""
+    packages = {entry.name for entry in named if entry.filename.endswith("-none-any.whl")}
+    here = {entry.name: entry.version for entry in index.catalogue.entries_named(index.current.wheels)}
+    lines = {
+        f"{name} offers {entry.name} {entry.version}."
+        for name, catalogue in _catalogues_in(index.folder.parent).items()
+        for current in catalogue.current.values()
+        for entry in catalogue.entries_named(current.wheels)
+        if name != index.folder.name and entry.name in packages and entry.version != here.get(entry.name)
+    }
+    if lines:
+        message = "\n".join([f"Only {index.folder.name} of the site's indexes was changed.", *sorted(lines)])
+        events.report(warning("indexes-differ", message, "If they should follow, publish for their targets too."))
 
 
 @contextlib.contextmanager
