@@ -308,25 +308,43 @@ def test_another_index_of_the_site_that_offers_another_version_is_named(public, 
     assert codes_of(current="app==1") == ["indexes-differ"]
 
 
-def test_every_python_of_an_index_gets_the_highest_version_that_it_can_install(public, tmp_path):
-    def current():
-        catalogue = load_catalogue(next(Path("site").glob("*/catalogue.json")))
-        files = [(*each.wheels, *each.dependencies) for _, each in sorted(catalogue.current.items())]
-        return [" ".join(name.partition("-py3")[0] for name in names) for names in files]
+def by_python():
+    catalogue = load_catalogue(next(Path("site").glob("*/catalogue.json")))
+    files = [(*each.wheels, *each.dependencies) for _, each in sorted(catalogue.current.items())]
+    return [" ".join(name.partition("-py3")[0] for name in names) for names in files]
 
+
+def test_every_python_of_an_index_gets_the_highest_version_that_it_can_install(public, tmp_path):
     older, newer = parts.python("3.10"), parts.python("3.11")
     pure_wheel(public, "base", "1", {})
     first = pure_wheel(tmp_path, "app", "1", {})
     publish(pure_wheel(tmp_path, "app", "2", {}), pure_wheel(tmp_path, "tool", "1", {}), python=newer)
     publish(first, python=older)
-    assert current() == ["app-2", "app-2 tool-1"]
+    assert by_python() == ["app-2", "app-2 tool-1"]
     publish(pure_wheel(tmp_path, "app", "3", {}, ["base; python_version < '3.11'"]), python=newer)
-    assert current() == ["app-3 base-1", "app-3 tool-1"]
+    assert by_python() == ["app-3 base-1", "app-3 tool-1"]
     publish(compiled("4", name="app", metadata="Requires-Python: >=3.11\n"), python=newer)
-    assert current() == ["app-3 base-1", "app-4+cpu tool-1"]
+    assert by_python() == ["app-3 base-1", "app-4+cpu tool-1"]
     publish(pure_wheel(tmp_path, "app", "5rc1", {}), current="app==5rc1", python=newer)
-    assert current() == ["app-5rc1", "app-5rc1 tool-1"]
-    assert (codes_of(current="app==1", python=older), current()) == ([], ["app-1", "app-1 tool-1"])
+    assert by_python() == ["app-5rc1", "app-5rc1 tool-1"]
+    assert (codes_of(current="app==1", python=older), by_python()) == ([], ["app-1", "app-1 tool-1"])
+
+
+@pytest.mark.parametrize(("current", "expected"), [((), "app-2 lib-2"), ("lib==1", "app-2 lib-1")])
+def test_another_python_gets_the_users_library_that_a_new_version_needs(current, expected, public, tmp_path):
+    first = pure_wheel(tmp_path, "app", "1", {})
+    publish(first, python=parts.python("3.10"))
+    publish(first, pure_wheel(tmp_path, "lib", "1", {}))
+    later = pure_wheel(tmp_path, "app", "2", {}, ["lib"]), pure_wheel(tmp_path, "lib", "2", {})
+    assert (codes_of(*later, current=current), by_python()) == ([], [expected] * 2)
+
+
+def test_a_python_that_cannot_go_back_is_named_and_gets_the_next_version(public, tmp_path):
+    second = pure_wheel(tmp_path, "app", "2", {})
+    publish(compiled("1", name="app", metadata="Requires-Python: >=3.11\n"), second)
+    publish(second, python=parts.python("3.10"))
+    assert (codes_of(current="app==1"), by_python()) == (["yanked-still-current"], ["app-2", "app-1+cpu"])
+    assert (codes_of(pure_wheel(tmp_path, "app", "3", {})), by_python()) == ([], ["app-3"] * 2)
 
 
 @pytest.mark.parametrize("source", ["PIP_EXTRA_INDEX_URL", "PIP_INDEX_URL", "PIP_FIND_LINKS"])

@@ -17,13 +17,12 @@ from edgebuild.deploy.publishing import uploads
 from edgebuild.deploy.publishing.catalogue import PAGE, REQUIREMENTS
 from edgebuild.deploy.publishing.public import PublicIndex
 from edgebuild.deploy.publishing.requirements import (
-    make_current,
-    report_yanked,
     require_companions,
     update_current,
     update_other_pythons,
 )
 from edgebuild.deploy.publishing.site import changing_index, report_other_indexes
+from edgebuild.deploy.publishing.versions import make_current, report_yanked
 from edgebuild.plan.facts.target import resolve_target
 from edgebuild.plan.options import PYTHON_HELP, TARGET_HELP
 from edgebuild.targets.target import Target

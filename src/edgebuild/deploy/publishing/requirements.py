@@ -2,22 +2,17 @@
 
 import dataclasses
 import shlex
-from collections.abc import Collection, Iterator, Sequence
-
-from msgspec import structs
-from packaging.requirements import Requirement
-from packaging.utils import canonicalize_name, parse_wheel_filename
-from packaging.version import Version
+from collections.abc import Iterator, Sequence
 
 from edgebuild.core import events
 from edgebuild.core.errors import DownloadError, InputError, RefusalError
-from edgebuild.core.findings import note, some, warning
-from edgebuild.core.versions import allows_python
+from edgebuild.core.findings import some, warning
 from edgebuild.deploy.publishing.catalogue import Current, ListedWheel
 from edgebuild.deploy.publishing.index import Index, Upload
 from edgebuild.deploy.publishing.public import PublicIndex
+from edgebuild.deploy.publishing.versions import choose, note_passed_over, yank_above
 from edgebuild.targets.binary.wheel import Wheel, read_wheel
-from edgebuild.targets.distributions import CUDA_GENAI, GENAI_DISTRIBUTIONS, ORT_DISTRIBUTIONS, family
+from edgebuild.targets.distributions import GENAI_DISTRIBUTIONS, ORT_DISTRIBUTIONS
 from edgebuild.wheels.builds import mixed_builds, shared_modules
 from edgebuild.wheels.companions import check_complete, info_of, with_companions
 from edgebuild.wheels.in_force import in_force
@@ -26,42 +21,10 @@ from edgebuild.wheels.resolver import Compatibility, parse_requirement
 from edgebuild.wheels.runtime_wheel import runtime_requirements
 from edgebuild.wheels.wheelhouse import Wheelhouse
 
-_WITH_CUDA = (CUDA_GENAI, "onnxruntime-gpu")
 _PUBLISH_AGAIN = (
     "If versions conflict, publish wheels that agree, or choose them with --current. If a download failed, try again. "
     "Where PyPI cannot be reached, name a mirror of it with --public-index."
 )
-
-
-def make_current(index: Index, wanted: Requirement) -> ListedWheel:
-    """Installers take the highest version, so those above the wanted one are yanked."""
-    entries = index.catalogue.entries
-    named = [entry for entry in entries if entry.name == canonicalize_name(wanted.name) and index.offers(entry)]
-    matching = [entry for entry in named if wanted.specifier.contains(entry.version, prereleases=True)]
-    if not matching:
-        versions = ", ".join(entry.version for entry in named) or "no version"
-        message = f"{index.folder} has {versions} of {wanted.name}, and --current asks for {wanted}."
-        raise InputError("not-published", message, "Name one of those, or give its wheel too, with --wheel.")
-    # 1.1 matches 1.1+cu126 too.
-    exact = [entry for entry in matching if not Version(entry.version).local]
-    chosen = max(exact or matching, key=_rank)
-    entries[entries.index(chosen)] = structs.replace(chosen, yanked=False)
-    _yank_above(index, chosen, entries)
-    return chosen
-
-
-def _yank_above(index: Index, chosen: ListedWheel, among: Sequence[ListedWheel]) -> None:
-    entries = index.catalogue.entries
-    for entry in list(among):
-        if family(entry.name) == family(chosen.name) and _rank(entry) > _rank(chosen) and index.offers(entry):
-            entries[entries.index(entry)] = structs.replace(entry, yanked=True)
-
-
-def report_yanked(index: Index, before: Collection[str]) -> None:
-    """`before` has the names of the files that were yanked already."""
-    for entry in index.catalogue.entries:
-        if entry.yanked and entry.filename not in before:
-            events.say(f"{entry.name} {entry.version} is now yanked.")
 
 
 def require_companions(index: Index, wheels: Sequence[Wheel]) -> None:
@@ -88,8 +51,8 @@ def update_current(
     The wheels `given` or `asked` for count even if they first came as a dependency, or for another Python.
     """
     before, named = index.current, [*given, *asked]
-    chosen = _highest(index, {*before.wheels, *(entry.filename for entry in named)}, asked)
-    _note_passed_over(named, chosen)
+    chosen = choose(index, named, asked)
+    note_passed_over(named, chosen)
     wheels = [read_wheel(index.source(entry)) for entry in chosen]
     _require_unmixed(wheels)
     for (one, other), modules in shared_modules({wheel.name: info_of(wheel) for wheel in wheels}).items():
@@ -129,7 +92,7 @@ def update_current(
             return
     index.catalogue.current[index.python] = current
     for entry in chosen:  # or installers would take a public copy in place of the user's own build
-        _yank_above(index, entry, [each for each in index.catalogue.entries if each.is_dependency])
+        yank_above(index, entry, [each for each in index.catalogue.entries if each.is_dependency])
 
 
 def update_other_pythons(
@@ -138,24 +101,14 @@ def update_other_pythons(
     """The pages are the same for every Python. Each keeps its own packages, and their versions follow."""
     for python in sorted(index.catalogue.current.keys() - {index.python}):
         other = dataclasses.replace(index, target=dataclasses.replace(index.target, python=python))
-        shared = _shared_with(other, other.current.wheels)
-        wanted = [entry for entry in asked if entry in shared]
-        chosen = _highest(other, {*other.current.wheels, *(entry.filename for entry in wanted)}, wanted)
+        chosen = choose(other, [], asked)
         if {entry.filename for entry in chosen} != set(other.current.wheels):
             versions = ", ".join(f"{entry.name} {entry.version}" for entry in chosen)
-            events.say(f"The index serves Python {python} too. Choosing for that: {versions or 'nothing'}")
+            events.say(f"The index serves Python {python} too. Choosing for that: {versions}")
+            wanted = [entry for entry in asked if entry in chosen]
             wheelhouse = Wheelhouse(other.target, public.wheelhouse.cache)
             with_site = Wheelhouse(other.target, wheelhouse.cache, also=published)
             update_current(other, [], wanted, with_site, PublicIndex(public.address, wheelhouse))
-
-
-def _shared_with(index: Index, filenames: Collection[str]) -> list[ListedWheel]:
-    """The user's wheels that this Python can install, of the packages that it has or is given."""
-    entries = index.catalogue.entries
-    in_use = {*filenames, *index.current.dependencies}
-    packages = {family(entry.name) for entry in entries if entry.filename in in_use}
-    own = [entry for entry in entries if family(entry.name) in packages and not entry.is_dependency]
-    return [entry for entry in own if index.offers(entry) and allows_python(entry.requires_python, index.python)]
 
 
 def _lacking_of_stack(wheels: Sequence[Wheel], target: Compatibility) -> list[str]:
@@ -190,43 +143,6 @@ def _require_unmixed(wheels: Sequence[Wheel]) -> None:
             "but it was compiled against another build of that.",
             f"Build {name} again, and publish both together. To go back to earlier builds, name both with --current.",
         )
-
-
-def _highest(index: Index, filenames: set[str], asked: Sequence[ListedWheel]) -> list[ListedWheel]:
-    """Beside a final release, a pre-release must be `asked` for. It then stays current until another final comes."""
-    candidates, shared = [], _shared_with(index, filenames)
-    for entry in sorted(index.catalogue.entries, key=_rank):
-        is_own = entry.python == index.python and not entry.is_dependency
-        if not entry.yanked and (is_own or entry.filename in filenames or entry in shared):
-            candidates.append(entry)
-    finals = {entry for entry in candidates if not Version(entry.version).is_prerelease}
-    released = {entry.name for entry in finals}
-    just_released = {entry.name for entry in finals if index.is_new(entry)}
-    current = index.catalogue.entries_named(index.current.wheels)
-    staying = [entry for entry in current if entry.name not in just_released]
-    wanted = {entry.filename for entry in (*finals, *asked, *staying)}
-    highest = {}
-    for entry in candidates:
-        if entry.filename in wanted or entry.name not in released:
-            highest[family(entry.name)] = entry
-    return [highest[package] for package in sorted(highest)]
-
-
-def _note_passed_over(named: Sequence[ListedWheel], chosen: Sequence[ListedWheel]) -> None:
-    filenames = {entry.filename for entry in named}
-    for current in chosen:
-        passed = [entry for entry in named if family(entry.name) == family(current.name)]
-        if passed and current.filename not in filenames:
-            entry = max(passed, key=_rank)
-            message = f"The index still offers {current.name} {current.version}, and not {entry.name} {entry.version}."
-            fix = f"To change that, add --current {entry.name}=={entry.version}"
-            events.report(note("published-earlier", message, fix))
-
-
-def _rank(entry: ListedWheel) -> tuple[bool, Version, tuple[int, str] | tuple[()], str]:
-    """Neither the order of the arguments nor that of publication counts."""
-    build = parse_wheel_filename(entry.filename)[2]
-    return entry.name in _WITH_CUDA, Version(entry.version), build, entry.filename
 
 
 def _copies(index: Index, wheels: Sequence[Wheel], needing: Sequence[Wheel], public: PublicIndex) -> tuple[str, ...]:
