@@ -339,6 +339,14 @@ def test_another_python_gets_the_users_library_that_a_new_version_needs(current,
     assert (codes_of(*later, current=current), by_python()) == ([], [expected] * 2)
 
 
+def test_another_python_gets_no_public_namesake_of_a_new_library_that_it_cannot_install(public, tmp_path):
+    pure_wheel(public, "lib", "9", {})
+    publish(pure_wheel(tmp_path, "app", "1", {}), python=parts.python("3.10"))
+    lib = compiled("1", name="lib", metadata="Requires-Python: >=3.11\n")
+    assert codes_of(pure_wheel(tmp_path, "app", "2", {}, ["lib"]), lib) == ["index-incomplete"]
+    assert by_python() == ["app-1", "app-2 lib-1+cpu"]
+
+
 def test_a_python_that_cannot_go_back_is_named_and_gets_the_next_version(public, tmp_path):
     second = pure_wheel(tmp_path, "app", "2", {})
     publish(compiled("1", name="app", metadata="Requires-Python: >=3.11\n"), second)

@@ -20,7 +20,7 @@ from edgebuild.wheels.listings import Listings
 _INDEX_IN_SITE = re.compile(r"(jp\d|linux-)[\w.-]*")
 _PROJECTS_TRIED = 20
 # Users compile these for some machines, and take the public ones for the others.
-_KNOWN_PUBLIC = {*WATCHED_DISTRIBUTIONS, *OPENCV_DISTRIBUTIONS}
+KNOWN_PUBLIC = {*WATCHED_DISTRIBUTIONS, *OPENCV_DISTRIBUTIONS}
 
 
 class _Entry(msgspec.Struct):
@@ -153,7 +153,7 @@ class OwnIndex:
 
     @functools.cached_property
     def _elsewhere_in_site(self) -> set[str]:
-        return {name for catalogue in self._site for name in catalogue.own} - _KNOWN_PUBLIC
+        return {name for catalogue in self._site for name in catalogue.own} - KNOWN_PUBLIC
 
     def _catalogue(self, folder: str, name: str) -> _Catalogue:
         """Empty where `publish` did not make the index."""

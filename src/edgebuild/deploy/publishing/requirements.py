@@ -16,6 +16,7 @@ from edgebuild.targets.distributions import GENAI_DISTRIBUTIONS, ORT_DISTRIBUTIO
 from edgebuild.wheels.builds import mixed_builds, shared_modules
 from edgebuild.wheels.companions import check_complete, info_of, with_companions
 from edgebuild.wheels.in_force import in_force
+from edgebuild.wheels.own_index import KNOWN_PUBLIC
 from edgebuild.wheels.requirements import genai_pins
 from edgebuild.wheels.resolver import Compatibility, parse_requirement
 from edgebuild.wheels.runtime_wheel import runtime_requirements
@@ -70,9 +71,12 @@ def update_current(
     if by_address:
         _warn_incomplete("\n".join(by_address), "Require it by its name, or give pip --no-deps.")
 
+    # The wheelhouse reads the site, which lacks what this run adds.
+    own = {entry.name for entry in index.catalogue.entries if not entry.is_dependency} - KNOWN_PUBLIC
     current = Current(wheels=tuple(entry.filename for entry in chosen))
     try:
-        needed = wheelhouse.dependencies(wheels, genai_pins(wheels), installed={}, without=left_to_device)
+        versions = wheelhouse.choose(wheels, genai_pins(wheels), installed={}, without=left_to_device, private=own)
+        needed = wheelhouse.downloaded(versions)
         if lacking := _lacking_of_stack([*wheels, *needed], wheelhouse.target):
             _warn_incomplete("\n".join(lacking), "Publish that too, with --wheel; or give pip --no-deps.")
         copies = _copies(index, needed, wheels, public)
