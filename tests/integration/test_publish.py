@@ -351,6 +351,7 @@ def test_a_python_that_cannot_go_back_is_named_and_gets_the_next_version(public,
     second = pure_wheel(tmp_path, "app", "2", {})
     publish(compiled("1", name="app", metadata="Requires-Python: >=3.11\n"), second)
     publish(second, python=parts.python("3.10"))
+    assert failure_of(publish, current="app==1", python=parts.python("3.10")) == (2, "not-published")
     assert (codes_of(current="app==1"), by_python()) == (["yanked-still-current"], ["app-2", "app-1+cpu"])
     assert (codes_of(pure_wheel(tmp_path, "app", "3", {})), by_python()) == ([], ["app-3"] * 2)
 

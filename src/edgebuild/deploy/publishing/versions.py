@@ -64,11 +64,13 @@ def _highest(
 def make_current(index: Index, wanted: Requirement) -> ListedWheel:
     """Installers take the highest version, so those above the wanted one are yanked."""
     entries = index.catalogue.entries
-    named = [entry for entry in entries if entry.name == canonicalize_name(wanted.name) and index.offers(entry)]
+    named = [entry for entry in entries if entry.name == canonicalize_name(wanted.name) and _installs(index, entry)]
     matching = [entry for entry in named if wanted.specifier.contains(entry.version, prereleases=True)]
     if not matching:
         versions = ", ".join(entry.version for entry in named) or "no version"
-        message = f"{index.folder} has {versions} of {wanted.name}, and --current asks for {wanted}."
+        message = (
+            f"For Python {index.python}, {index.folder} has {versions} of {wanted.name}. --current asks for {wanted}."
+        )
         raise InputError("not-published", message, "Name one of those, or give its wheel too, with --wheel.")
     # 1.1 matches 1.1+cu126 too.
     exact = [entry for entry in matching if not Version(entry.version).local]
