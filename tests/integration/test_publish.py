@@ -303,9 +303,9 @@ def test_another_index_of_the_site_that_offers_another_version_is_named(public, 
     first, second = (pure_wheel(tmp_path, "app", version, {}) for version in "12")
     publish(first, target="orin-jp6.2")
     assert codes_of(first) == []
-    assert codes_of(second) == ["indexes-differ"]
+    assert codes_of(second) == ["versions-differ"]
     assert codes_of(second, target="orin-jp6.2") == []
-    assert codes_of(current="app==1") == ["indexes-differ"]
+    assert codes_of(current="app==1") == ["versions-differ"]
 
 
 def by_python():
@@ -343,8 +343,27 @@ def test_another_python_gets_no_public_namesake_of_a_new_library_that_it_cannot_
     pure_wheel(public, "lib", "9", {})
     publish(pure_wheel(tmp_path, "app", "1", {}), python=parts.python("3.10"))
     lib = compiled("1", name="lib", metadata="Requires-Python: >=3.11\n")
-    assert codes_of(pure_wheel(tmp_path, "app", "2", {}, ["lib"]), lib) == ["index-incomplete"]
+    assert codes_of(pure_wheel(tmp_path, "app", "2", {}, ["lib"]), lib) == ["index-incomplete", "versions-differ"]
     assert by_python() == ["app-1", "app-2 lib-1+cpu"]
+
+
+def test_a_version_is_withdrawn_for_each_python_that_has_a_wheel_of_its_own(public, tmp_path):
+    def release(version, python):
+        members = {"app.py": b"", f"app-{version}.dist-info/RECORD": b""}
+        tag = f"cp{python.replace('.', '')}-none-any"
+        wheel = pack(tmp_path, members, name="app", version=version, tag=tag, metadata="Metadata-Version: 2.1\n")
+        return codes_of(wheel, python=parts.python(python))
+
+    def versions():
+        return [name.split("-")[1] for name in by_python()]
+
+    codes = [release(version, python) for version in "12" for python in ("3.10", "3.11")]
+    assert codes == [[], [], ["versions-differ"], []]
+    assert (codes_of(current="app==1"), versions()) == ([], ["1", "1"])
+    assert (codes_of(current="app==2"), versions()) == ([], ["2", "2"])
+    release("3", "3.10")
+    codes_of(current="app==2", python=parts.python("3.10"))
+    assert (release("3", "3.11"), versions()) == (["versions-differ"], ["2", "3"])
 
 
 def test_a_python_that_cannot_go_back_is_named_and_gets_the_next_version(public, tmp_path):
@@ -352,7 +371,10 @@ def test_a_python_that_cannot_go_back_is_named_and_gets_the_next_version(public,
     publish(compiled("1", name="app", metadata="Requires-Python: >=3.11\n"), second)
     publish(second, python=parts.python("3.10"))
     assert failure_of(publish, current="app==1", python=parts.python("3.10")) == (2, "not-published")
-    assert (codes_of(current="app==1"), by_python()) == (["yanked-still-current"], ["app-2", "app-1+cpu"])
+    assert (codes_of(current="app==1"), by_python()) == (
+        ["yanked-still-current", "versions-differ"],
+        ["app-2", "app-1+cpu"],
+    )
     assert (codes_of(pure_wheel(tmp_path, "app", "3", {})), by_python()) == ([], ["app-3"] * 2)
 
 

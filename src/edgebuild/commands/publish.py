@@ -16,12 +16,8 @@ from edgebuild.core.options import Options, flag, invalid_value
 from edgebuild.deploy.publishing import uploads
 from edgebuild.deploy.publishing.catalogue import PAGE, REQUIREMENTS
 from edgebuild.deploy.publishing.public import PublicIndex
-from edgebuild.deploy.publishing.requirements import (
-    require_companions,
-    update_current,
-    update_other_pythons,
-)
-from edgebuild.deploy.publishing.site import changing_index, report_other_indexes
+from edgebuild.deploy.publishing.requirements import require_companions, update_current, update_other_pythons
+from edgebuild.deploy.publishing.site import changing_index, report_other_versions
 from edgebuild.deploy.publishing.versions import make_current, report_yanked
 from edgebuild.plan.facts.target import resolve_target
 from edgebuild.plan.options import PYTHON_HELP, TARGET_HELP
@@ -107,7 +103,7 @@ def publish(options: PublishOptions, cache: Cache) -> Publication:
         update_other_pythons(index, asked, published, public)
 
     report_yanked(index, yanked)
-    report_other_indexes(index, [*entries, *asked])
+    report_other_versions(index, entries, asked)
     current = {entry.name: entry.version for entry in index.catalogue.entries_named(index.current.wheels)}
     return Publication(
         target, index.folder, top / PAGE, index.folder / REQUIREMENTS, wheels, current, index.current.complete

@@ -43,6 +43,11 @@ class ListedWheel(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fiel
     yanked: bool = False  # an installer then takes it only if its very version is asked for (PEP 592)
 
     @property
+    def release(self) -> str:
+        """Its version without the label, which tells only builds apart."""
+        return self.version.partition("+")[0]
+
+    @property
     def record_name(self) -> str:
         return self.filename.removesuffix(".whl") + ".build.json"
 

@@ -10,7 +10,7 @@ from edgebuild.core.findings import some, warning
 from edgebuild.deploy.publishing.catalogue import Current, ListedWheel
 from edgebuild.deploy.publishing.index import Index, Upload
 from edgebuild.deploy.publishing.public import PublicIndex
-from edgebuild.deploy.publishing.versions import choose, note_passed_over, yank_above
+from edgebuild.deploy.publishing.versions import choose, follow, note_passed_over, yank_above
 from edgebuild.targets.binary.wheel import Wheel, read_wheel
 from edgebuild.targets.distributions import GENAI_DISTRIBUTIONS, ORT_DISTRIBUTIONS
 from edgebuild.wheels.builds import mixed_builds, shared_modules
@@ -105,11 +105,12 @@ def update_other_pythons(
     """The pages are the same for every Python. Each keeps its own packages, and their versions follow."""
     for python in sorted(index.catalogue.current.keys() - {index.python}):
         other = dataclasses.replace(index, target=dataclasses.replace(index.target, python=python))
-        chosen = choose(other, [], asked)
+        followed = list(filter(None, (follow(other, entry) for entry in asked)))
+        chosen = choose(other, [], followed)
         if {entry.filename for entry in chosen} != set(other.current.wheels):
             versions = ", ".join(f"{entry.name} {entry.version}" for entry in chosen)
             events.say(f"The index serves Python {python} too. Choosing for that: {versions}")
-            wanted = [entry for entry in asked if entry in chosen]
+            wanted = [entry for entry in followed if entry in chosen]
             wheelhouse = Wheelhouse(other.target, public.wheelhouse.cache)
             with_site = Wheelhouse(other.target, wheelhouse.cache, also=published)
             update_current(other, [], wanted, with_site, PublicIndex(public.address, wheelhouse))

@@ -59,20 +59,24 @@ def changing_index(top: Path, batch: Batch, wheelhouse: Wheelhouse) -> Iterator[
         events.report(warning("record-was-public", "\n".join([message, *reduced]), fix))
 
 
-def report_other_indexes(index: Index, named: Collection[ListedWheel]) -> None:
-    """A wheel of pure Python suits every machine, so it is easily taken to be current on the whole site."""
-    packages = {entry.name for entry in named if entry.filename.endswith("-none-any.whl")}
-    here = {entry.name: entry.version for entry in index.catalogue.entries_named(index.current.wheels)}
-    lines = {
-        f"{name} offers {entry.name} {entry.version}."
-        for name, catalogue in _catalogues_in(index.folder.parent).items()
-        for current in catalogue.current.values()
-        for entry in catalogue.entries_named(current.wheels)
-        if name != index.folder.name and entry.name in packages and entry.version != here.get(entry.name)
-    }
+def report_other_versions(index: Index, given: Collection[ListedWheel], asked: Collection[ListedWheel]) -> None:
+    """What is current for one target is easily taken to be so on the whole site.
+
+    Each JetPack has its own versions of what is compiled, so in other indexes only those `asked` for count.
+    """
+    named = {entry.name for entry in (*given, *asked)}
+    everywhere = {entry.name for entry in (*given, *asked) if entry in asked or entry.filename.endswith("-any.whl")}
+    here = {entry.name: entry.release for entry in index.catalogue.entries_named(index.current.wheels)}
+    lines = []
+    for name, catalogue in sorted(_catalogues_in(index.folder.parent).items()):
+        packages = named if name == index.folder.name else everywhere
+        for python, current in sorted(catalogue.current.items()):
+            for entry in catalogue.entries_named(current.wheels):
+                if entry.name in packages and entry.release != here.get(entry.name):
+                    lines.append(f"{name} offers {entry.name} {entry.version} to Python {python}.")
     if lines:
-        message = "\n".join([f"Only {index.folder.name} of the site's indexes was changed.", *sorted(lines)])
-        events.report(warning("indexes-differ", message, "If they should follow, publish for their targets too."))
+        message = "\n".join(["Other targets of this site get another version.", *lines])
+        events.report(warning("versions-differ", message, "If they should follow, publish for those targets too."))
 
 
 @contextlib.contextmanager

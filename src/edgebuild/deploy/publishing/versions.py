@@ -63,8 +63,7 @@ def _highest(
 
 def make_current(index: Index, wanted: Requirement) -> ListedWheel:
     """Installers take the highest version, so those above the wanted one are yanked."""
-    entries = index.catalogue.entries
-    named = [entry for entry in entries if entry.name == canonicalize_name(wanted.name) and _installs(index, entry)]
+    named = _wheels_of(canonicalize_name(wanted.name), index)
     matching = [entry for entry in named if wanted.specifier.contains(entry.version, prereleases=True)]
     if not matching:
         versions = ", ".join(entry.version for entry in named) or "no version"
@@ -74,8 +73,22 @@ def make_current(index: Index, wanted: Requirement) -> ListedWheel:
         raise InputError("not-published", message, "Name one of those, or give its wheel too, with --wheel.")
     # 1.1 matches 1.1+cu126 too.
     exact = [entry for entry in matching if not Version(entry.version).local]
-    chosen = max(exact or matching, key=_rank)
-    entries[entries.index(chosen)] = structs.replace(chosen, yanked=False)
+    return _put_on_top(index, max(exact or matching, key=_rank))
+
+
+def follow(index: Index, asked: ListedWheel) -> ListedWheel | None:
+    """Make current this Python's wheel of the version that was `asked` for on another. It has its own builds."""
+    matching = [entry for entry in _wheels_of(asked.name, index) if entry.release == asked.release]
+    return _put_on_top(index, max(matching, key=lambda entry: (not entry.yanked, _rank(entry)))) if matching else None
+
+
+def _wheels_of(name: str, index: Index) -> list[ListedWheel]:
+    return [entry for entry in index.catalogue.entries if entry.name == name and _installs(index, entry)]
+
+
+def _put_on_top(index: Index, entry: ListedWheel) -> ListedWheel:
+    entries, chosen = index.catalogue.entries, structs.replace(entry, yanked=False)
+    entries[entries.index(entry)] = chosen
     yank_above(index, chosen, entries)
     return chosen
 
@@ -90,9 +103,8 @@ def yank_above(index: Index, chosen: ListedWheel, among: Sequence[ListedWheel]) 
 def report_yanked(index: Index, before: Collection[str]) -> None:
     """`before` has the names of the files that were yanked already."""
     yanked = [entry for entry in index.catalogue.entries if entry.yanked]
-    for entry in yanked:
-        if entry.filename not in before:
-            events.say(f"{entry.name} {entry.version} is now yanked.")
+    for name, version in dict.fromkeys((each.name, each.version) for each in yanked if each.filename not in before):
+        events.say(f"{name} {version} is now yanked.")
     for python, current in index.catalogue.current.items():
         installed = {*current.wheels, *current.dependencies}
         if pinned := [f"{entry.name} {entry.version}" for entry in yanked if entry.filename in installed]:
