@@ -366,6 +366,13 @@ def test_a_version_is_withdrawn_for_each_python_that_has_a_wheel_of_its_own(publ
     assert (release("3", "3.11"), versions()) == (["versions-differ"], ["2", "3"])
 
 
+def test_going_back_from_another_python_changes_only_that_version(public, tmp_path):
+    wheels = [pure_wheel(tmp_path, name, version, {}) for name, version in (("app", "1"), ("app", "2"), ("tool", "1"))]
+    publish(*wheels, python=parts.python("3.10"))
+    result = publish(current="app==1")
+    assert (by_python(), "python_version" in result.requirements.read_text()) == (["app-1 tool-1"], False)
+
+
 def test_a_python_that_cannot_go_back_is_named_and_gets_the_next_version(public, tmp_path):
     second = pure_wheel(tmp_path, "app", "2", {})
     publish(compiled("1", name="app", metadata="Requires-Python: >=3.11\n"), second)

@@ -7,9 +7,11 @@ from pathlib import Path
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
+from packaging.version import Version
 
 from edgebuild.commands.base.task import Group, Summary, TaskResult, task
 from edgebuild.commands.shared.devices import MAIN_PACKAGES
+from edgebuild.core import events
 from edgebuild.core.cache import Cache
 from edgebuild.core.errors import InputError
 from edgebuild.core.options import Options, flag, invalid_value
@@ -87,7 +89,11 @@ def publish(options: PublishOptions, cache: Cache) -> Publication:
     if not (batch.uploads or top.is_dir()):
         raise InputError("not-published", f"There is no index at {top}.", "Check --output.")
 
-    with changing_index(top, batch, public.wheelhouse) as index:
+    with changing_index(top, batch, public.wheelhouse) as site_index:
+        served = sorted(site_index.catalogue.current, key=Version)
+        # --current alone adds no Python to an index.
+        is_own = batch.uploads or not served or site_index.python in served
+        index = site_index if is_own else site_index.for_python(served[-1])
         require_companions(index, [upload.wheel for upload in batch.uploads])
         yanked = {entry.filename for entry in index.catalogue.entries if entry.yanked}
         entries, wheels = [], []
@@ -99,9 +105,12 @@ def publish(options: PublishOptions, cache: Cache) -> Publication:
         asked = [make_current(index, pin) for pin in wanted]
         # A new index has no folder yet, but the rest of the site tells which packages are the user's own.
         published = str(index.folder) if index.folder.is_dir() else str(top) if (top / PAGE).exists() else None
-        update_current(index, entries, asked, Wheelhouse.of(target, cache, also=published), public)
+        update_current(index, entries, asked, published, public)
         update_other_pythons(index, asked, published, public)
 
+    if served and index.python not in served:
+        pythons = ", ".join([*served, index.python])
+        events.say(f"{REQUIREMENTS} is now for these Pythons, and pip installs nothing from it on any other: {pythons}")
     report_yanked(index, yanked)
     report_other_versions(index, entries, asked)
     current = {entry.name: entry.version for entry in index.catalogue.entries_named(index.current.wheels)}

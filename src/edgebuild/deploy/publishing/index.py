@@ -48,6 +48,9 @@ class Index:
     def current(self) -> Current:
         return self.catalogue.current.get(self.python, Current())
 
+    def for_python(self, python: str) -> "Index":
+        return dataclasses.replace(self, target=dataclasses.replace(self.target, python=python))
+
     def offers(self, entry: ListedWheel) -> bool:
         """Whether its tags suit this Python, though it may have been published for another."""
         return entry.python == self.python or bool(self.target.preference(parse_wheel_filename(entry.filename)[3]))

@@ -1,6 +1,5 @@
 """The set of wheels that requirements.txt installs, and all else that a device needs to do without another index."""
 
-import dataclasses
 import shlex
 from collections.abc import Iterator, Sequence
 
@@ -44,13 +43,15 @@ def update_current(
     index: Index,
     given: Sequence[ListedWheel],
     asked: Sequence[ListedWheel],
-    wheelhouse: Wheelhouse,
+    published: str | None,
     public: PublicIndex,
 ) -> None:
     """The highest version of each package becomes current, unless that breaks a set that installs.
 
     The wheels `given` or `asked` for count even if they first came as a dependency, or for another Python.
     """
+    wheelhouse = Wheelhouse(index.target, public.wheelhouse.cache, also=published)
+    public = PublicIndex(public.address, Wheelhouse(index.target, wheelhouse.cache))
     before, named = index.current, [*given, *asked]
     chosen = choose(index, named, asked)
     note_passed_over(named, chosen)
@@ -104,16 +105,13 @@ def update_other_pythons(
 ) -> None:
     """The pages are the same for every Python. Each keeps its own packages, and their versions follow."""
     for python in sorted(index.catalogue.current.keys() - {index.python}):
-        other = dataclasses.replace(index, target=dataclasses.replace(index.target, python=python))
+        other = index.for_python(python)
         followed = list(filter(None, (follow(other, entry) for entry in asked)))
         chosen = choose(other, [], followed)
         if {entry.filename for entry in chosen} != set(other.current.wheels):
             versions = ", ".join(f"{entry.name} {entry.version}" for entry in chosen)
             events.say(f"The index serves Python {python} too. Choosing for that: {versions}")
-            wanted = [entry for entry in followed if entry in chosen]
-            wheelhouse = Wheelhouse(other.target, public.wheelhouse.cache)
-            with_site = Wheelhouse(other.target, wheelhouse.cache, also=published)
-            update_current(other, [], wanted, with_site, PublicIndex(public.address, wheelhouse))
+            update_current(other, [], [entry for entry in followed if entry in chosen], published, public)
 
 
 def _lacking_of_stack(wheels: Sequence[Wheel], target: Compatibility) -> list[str]:

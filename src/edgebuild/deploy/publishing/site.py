@@ -71,12 +71,16 @@ def report_other_versions(index: Index, given: Collection[ListedWheel], asked: C
     for name, catalogue in sorted(_catalogues_in(index.folder.parent).items()):
         packages = named if name == index.folder.name else everywhere
         for python, current in sorted(catalogue.current.items()):
-            for entry in catalogue.entries_named(current.wheels):
+            for entry in catalogue.entries_named(current.wheels + current.dependencies):
                 if entry.name in packages and entry.release != here.get(entry.name):
                     lines.append(f"{name} offers {entry.name} {entry.version} to Python {python}.")
     if lines:
-        message = "\n".join(["Other targets of this site get another version.", *lines])
-        events.report(warning("versions-differ", message, "If they should follow, publish for those targets too."))
+        message = "\n".join(["This site gives another version to other Pythons or machines.", *lines])
+        events.report(
+            warning(
+                "versions-differ", message, "If they should follow, publish for those too, with --python or --target."
+            )
+        )
 
 
 @contextlib.contextmanager
