@@ -120,6 +120,17 @@ def test_a_repeat_that_fails_takes_back_only_what_had_not_succeeded_everywhere(o
     assert rollback() == "3 3 3"
 
 
+@pytest.mark.parametrize("failures", [0, 1])
+def test_a_run_that_changes_a_device_is_no_repeat_of_one_that_had_succeeded(failures, on_version_2):
+    deploy("3")
+    Installer(str(parts.python())).install(tiny_shipment("4"), Choices(str(Path("c/genai").absolute())))
+    for _ in range(failures):
+        deploy("3", failing_on="c")
+    for _ in range(2):
+        deploy("3")
+    assert rollback() == "3 3 4"
+
+
 def test_a_canary_is_left_with_a_warning_whose_command_takes_it_back(on_version_2):
     def warnings():
         with api.listening(api.Recorder()) as heard:

@@ -11,7 +11,7 @@ from edgebuild.commands.shared.options import HOST_HELP, SshOptions
 from edgebuild.core import events
 from edgebuild.core.cache import Cache
 from edgebuild.core.options import DEFAULT_VENV, flag, invalid_value, require_alone
-from edgebuild.deploy.attempts import begin_deployment, note_asked_for, note_success
+from edgebuild.deploy.attempts import begin_deployment, end_deployment, note_asked_for
 from edgebuild.deploy.bundle import read_bundle
 from edgebuild.deploy.client import Installer
 from edgebuild.deploy.contents import pack
@@ -107,8 +107,7 @@ def deploy(options: DeployOptions, cache: Cache) -> DeployResult:
         return installer.install(shipment, own)
 
     reports = fleet.change(deploy_to, parallel=options.parallel, stop_on_failure=options.stop_on_failure)
-    if all(report.release for report in reports):
-        note_success(attempts, fleet, options.venv, cache)
+    end_deployment(attempts, reports, fleet, options.venv, cache)
     if plans and len(reports) == 1:
         return DeployResult(reports, plans[0].target, plans[0])
     return DeployResult(reports)

@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import time
 import uuid
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 import msgspec
@@ -12,7 +12,7 @@ import msgspec
 from edgebuild.core.cache import Cache, fingerprint
 from edgebuild.core.errors import EdgebuildError, RefusalError
 from edgebuild.core.files import write_atomically
-from edgebuild.deploy.hosts import Fleet
+from edgebuild.deploy.hosts import Fleet, HostReport
 from edgebuild.deploy.installer.history import Attempt
 from edgebuild.deploy.protocol import Status
 
@@ -44,7 +44,7 @@ def new_attempt(fleet: Fleet) -> Attempt:
 
 
 def begin_deployment(fleet: Fleet, venv: str, cache: Cache) -> dict[str, Attempt]:
-    """The attempt to tell each host of. It counts as failed until `note_success`."""
+    """The attempt to tell each host of. It counts as failed until `end_deployment` finds otherwise."""
     attempt, attempts = new_attempt(fleet), {}
     cache.folder(_FOLDER)
     for host in fleet.hosts:
@@ -57,9 +57,20 @@ def begin_deployment(fleet: Fleet, venv: str, cache: Cache) -> dict[str, Attempt
     return attempts
 
 
-def note_success(attempts: Mapping[str, Attempt], fleet: Fleet, venv: str, cache: Cache) -> None:
-    for host, attempt in attempts.items():
-        write_atomically(_note_of(host, fleet, venv, cache), msgspec.json.encode(attempt))
+def end_deployment(
+    attempts: Mapping[str, Attempt], reports: Sequence[HostReport], fleet: Fleet, venv: str, cache: Cache
+) -> None:
+    """A device that had all already takes the run for a repeat. Only the others can show that it was none."""
+    changed = {report.host: report.release.changed for report in reports if report.release}
+    unchanged = tuple(host for host in changed if not changed[host])
+    if unchanged and any(changed.values()):
+        begun = {host: _read(_note_of(host, fleet, venv, cache)) or attempts[host] for host in unchanged}
+        dataclasses.replace(fleet, hosts=unchanged).ask(
+            lambda installer: installer.forget_before(venv, begun[installer.place].failing_since)
+        )
+    if len(changed) == len(reports):
+        for host, attempt in attempts.items():
+            write_atomically(_note_of(host, fleet, venv, cache), msgspec.json.encode(attempt))
 
 
 def last_deployment(fleet: Fleet, venv: str, statuses: Iterable[object], cache: Cache) -> Attempt | None:

@@ -77,6 +77,11 @@ class History:
         if self._repeated:
             self.change(*self._repeated)
 
+    def forget_before(self, when: float) -> None:
+        """The attempt changed other devices, so it was no rerun of one that had succeeded before `when`."""
+        if self.changed_at < when:
+            self.before = self.after
+
     def change(self, before: int | None, after: int | None, when: float | None = None) -> None:
         self.before, self.after, self._repeated = before, after, None
         self.changed_at = when or self._now

@@ -65,6 +65,15 @@ def roll_back(venv: str, way: Way) -> dict[str, Any]:
         return status.deployment(releases, changed=changed, changes=changes)
 
 
+def forget_before(venv: str, when: float) -> None:
+    """Leave out of the next rollback a change from before this time."""
+    releases = Releases(venv)
+    with releases.locked():
+        history = releases.history()
+        history.forget_before(when)
+        history.save()
+
+
 def _other_end(way: Way, history: History, releases: Releases) -> Release | None:
     """The release before the last deployment, or with `undo` the one that it made. None if it changed nothing here."""
     if history.before == history.after or not history.is_latest(way.attempt):
