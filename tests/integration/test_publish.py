@@ -366,6 +366,22 @@ def test_a_version_is_withdrawn_for_each_python_that_has_a_wheel_of_its_own(publ
     assert (release("3", "3.11"), versions()) == (["versions-differ"], ["2", "3"])
 
 
+def test_a_rebuild_is_withdrawn_for_each_python_and_one_without_that_build_is_named(public, tmp_path):
+    def build(content, python):
+        members = {"app.py": content.encode(), "app-1.dist-info/RECORD": b""}
+        tag = f"cp{python.replace('.', '')}-none-linux_{os.uname().machine}"
+        wheel = pack(tmp_path, members, name="app", version="1", tag=tag, metadata="Metadata-Version: 2.1\n")
+        publish(wheel, python=parts.python(python))
+
+    def versions():
+        return [name.split("-")[1] for name in by_python()]
+
+    for content, python in (("good", "3.10"), ("good", "3.11"), ("bad", "3.10"), ("bad", "3.11"), ("new", "3.11")):
+        build(content, python)
+    assert (codes_of(current="app==1+cpu"), versions()) == ([], ["1+cpu"] * 2)
+    assert (codes_of(current="app==1+cpu.3"), versions()) == (["versions-differ"], ["1+cpu", "1+cpu.3"])
+
+
 def test_going_back_from_another_python_changes_only_that_version(public, tmp_path):
     wheels = [pure_wheel(tmp_path, name, version, {}) for name, version in (("app", "1"), ("app", "2"), ("tool", "1"))]
     publish(*wheels, python=parts.python("3.10"))

@@ -106,7 +106,7 @@ def publish(options: PublishOptions, cache: Cache) -> Publication:
         # A new index has no folder yet, but the rest of the site tells which packages are the user's own.
         published = str(index.folder) if index.folder.is_dir() else str(top) if (top / PAGE).exists() else None
         update_current(index, entries, asked, published, public)
-        update_other_pythons(index, asked, published, public)
+        update_other_pythons(index, wanted, published, public)
 
     if served and index.python not in served:
         pythons = ", ".join([*served, index.python])

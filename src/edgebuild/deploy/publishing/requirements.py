@@ -3,6 +3,8 @@
 import shlex
 from collections.abc import Iterator, Sequence
 
+from packaging.requirements import Requirement
+
 from edgebuild.core import events
 from edgebuild.core.errors import DownloadError, InputError, RefusalError
 from edgebuild.core.findings import some, warning
@@ -101,12 +103,12 @@ def update_current(
 
 
 def update_other_pythons(
-    index: Index, asked: Sequence[ListedWheel], published: str | None, public: PublicIndex
+    index: Index, wanted: Sequence[Requirement], published: str | None, public: PublicIndex
 ) -> None:
     """The pages are the same for every Python. Each keeps its own packages, and their versions follow."""
     for python in sorted(index.catalogue.current.keys() - {index.python}):
         other = index.for_python(python)
-        followed = list(filter(None, (follow(other, entry) for entry in asked)))
+        followed = list(filter(None, (follow(other, pin) for pin in wanted)))
         chosen = choose(other, [], followed)
         if {entry.filename for entry in chosen} != set(other.current.wheels):
             versions = ", ".join(f"{entry.name} {entry.version}" for entry in chosen)

@@ -66,13 +66,17 @@ def report_other_versions(index: Index, given: Collection[ListedWheel], asked: C
     """
     named = {entry.name for entry in (*given, *asked)}
     everywhere = {entry.name for entry in (*given, *asked) if entry in asked or entry.filename.endswith("-any.whl")}
-    here = {entry.name: entry.release for entry in index.catalogue.entries_named(index.current.wheels)}
+    here = {entry.name: entry for entry in index.catalogue.entries_named(index.current.wheels)}
     lines = []
     for name, catalogue in sorted(_catalogues_in(index.folder.parent).items()):
         packages = named if name == index.folder.name else everywhere
         for python, current in sorted(catalogue.current.items()):
             for entry in catalogue.entries_named(current.wheels + current.dependencies):
-                if entry.name in packages and entry.release != here.get(entry.name):
+                own = here.get(entry.name)
+                if not own or entry.name not in packages:
+                    continue
+                is_other_build = own in asked and name == index.folder.name and entry.version != own.version
+                if entry.release != own.release or is_other_build:
                     lines.append(f"{name} offers {entry.name} {entry.version} to Python {python}.")
     if lines:
         message = "\n".join(["This site gives another version to other Pythons or machines.", *lines])

@@ -76,9 +76,10 @@ def make_current(index: Index, wanted: Requirement) -> ListedWheel:
     return _put_on_top(index, max(exact or matching, key=_rank))
 
 
-def follow(index: Index, asked: ListedWheel) -> ListedWheel | None:
-    """Make current this Python's wheel of the version that was `asked` for on another. It has its own builds."""
-    matching = [entry for entry in _wheels_of(asked.name, index) if entry.release == asked.release]
+def follow(index: Index, wanted: Requirement) -> ListedWheel | None:
+    """Make current this Python's own wheel of what was asked for on another, if it has one."""
+    named = _wheels_of(canonicalize_name(wanted.name), index)
+    matching = [entry for entry in named if wanted.specifier.contains(entry.version, prereleases=True)]
     return _put_on_top(index, max(matching, key=lambda entry: (not entry.yanked, _rank(entry)))) if matching else None
 
 
