@@ -146,6 +146,15 @@ def test_a_canary_is_left_with_a_warning_whose_command_takes_it_back(on_version_
     assert (rollback("a", to="2"), warnings()) == ("2", ("2 2 2", []))
 
 
+def test_a_canary_that_the_deployment_changed_too_is_named(on_version_2):
+    deploy("3", ["a"])
+    more = tiny_bundle(Path("more.bundle").absolute(), "3", files={"model/labels": b"more"})
+    api.deploy(api.DeployOptions(host=ALL, venv="genai", bundle=more))
+    with api.listening(api.Recorder()) as heard:
+        assert rollback() == "3 2 2"
+    assert [each.message[:12] for each in heard.findings if each.code == "withdrawn-still-runs"] == ["a still runs"]
+
+
 def test_deploying_the_old_version_after_a_failure_is_a_deployment_of_its_own(on_version_2):
     deploy("3", failing_on="b", stop_on_failure=True)
     deploy("2")

@@ -100,23 +100,25 @@ def _roll_back_fleet(fleet: Fleet, venv: str, way: Way, cache: Cache) -> list[Ho
 
 
 def _still_withdrawn(statuses: dict[str, Status], last: Attempt, fleet: Fleet, venv: str) -> Iterator[Finding]:
-    """A canary had the release before the others, so the last deployment did not change it, and it was left."""
+    """A canary had the release before the others, so the last deployment brought it less, or nothing."""
     withdrawn = {
         host: status.brought
         for host, status in statuses.items()
         if status.brought and status.attempt and not status.was_passed_over(last)
     }
     for host, status in statuses.items():
-        current, files = status.current.release if status.current else None, dict(status.files)
-        if current is None or host in withdrawn:
+        ends_on = status.previous if host in withdrawn and status.previous else status.current
+        current, files = ends_on.release if ends_on else None, dict(status.files)
+        if current is None:
             continue
-        others = [other for other, brought in withdrawn.items() if brought <= files[current]]
+        elsewhere = {other: brought - withdrawn.get(host, set()) for other, brought in withdrawn.items()}
+        others = [other for other, brought in elsewhere.items() if brought and brought <= files[current]]
         if not others:
             continue
         earlier = [
             number
             for number in files
-            if number < current and not any(withdrawn[each] <= files[number] for each in others)
+            if number < current and not any(elsewhere[each] <= files[number] for each in others)
         ]
         fix = f"{host} has no release from before it. Deploy the version that you want."
         if earlier:
