@@ -153,6 +153,8 @@ def test_a_canary_that_the_deployment_changed_too_is_named(on_version_2):
     with api.listening(api.Recorder()) as heard:
         assert rollback() == "3 2 2"
     assert [each.message[:12] for each in heard.findings if each.code == "withdrawn-still-runs"] == ["a still runs"]
+    deploy("3")
+    assert rollback() == "3 2 2"
 
 
 def test_deploying_the_old_version_after_a_failure_is_a_deployment_of_its_own(on_version_2):

@@ -77,10 +77,10 @@ class History:
         if self._repeated:
             self.change(*self._repeated)
 
-    def forget_before(self, when: float) -> None:
+    def forget_before(self, when: float, current: int | None) -> None:
         """The attempt changed other devices, so it was no rerun of one that had succeeded before `when`."""
         if self.changed_at < when:
-            self.before = self.after
+            self.before = self.after = current
 
     def change(self, before: int | None, after: int | None, when: float | None = None) -> None:
         self.before, self.after, self._repeated = before, after, None

@@ -69,8 +69,8 @@ def forget_before(venv: str, when: float) -> None:
     """Leave out of the next rollback a change from before this time."""
     releases = Releases(venv)
     with releases.locked():
-        history = releases.history()
-        history.forget_before(when)
+        history, current = releases.history(), releases.current
+        history.forget_before(when, current.number if current else None)
         history.save()
 
 
