@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import re
 from pathlib import Path
@@ -62,9 +63,13 @@ class Tokenizer:
             if isinstance(part, int):
                 tokens.append(part)
             else:  # no vocabulary joins the break to a letter, so any space of genai's goes with it
-                unwanted = len(self._by_genai(TOKEN_BREAK)) if part[0] == TOKEN_BREAK else 0
+                unwanted = self._break_length if part[0] == TOKEN_BREAK else 0
                 tokens += self._by_genai(part)[unwanted:]
         return tokens
+
+    @functools.cached_property
+    def _break_length(self) -> int:
+        return len(self._by_genai(TOKEN_BREAK))
 
     def _by_genai(self, text: str) -> list[int]:
         return list(map(int, self._genai.encode(text)[self._own_tokens]))

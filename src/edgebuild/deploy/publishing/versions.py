@@ -63,10 +63,9 @@ def _highest(
 
 def make_current(index: Index, wanted: Requirement) -> ListedWheel:
     """Installers take the highest version, so those above the wanted one are yanked."""
-    named = _wheels_of(canonicalize_name(wanted.name), index)
-    matching = [entry for entry in named if wanted.specifier.contains(entry.version, prereleases=True)]
+    matching = _matching(wanted, index)
     if not matching:
-        versions = ", ".join(entry.version for entry in named) or "no version"
+        versions = ", ".join(entry.version for entry in _wheels_of(wanted, index)) or "no version"
         message = (
             f"For Python {index.python}, {index.folder} has {versions} of {wanted.name}. --current asks for {wanted}."
         )
@@ -78,12 +77,16 @@ def make_current(index: Index, wanted: Requirement) -> ListedWheel:
 
 def follow(index: Index, wanted: Requirement) -> ListedWheel | None:
     """Make current this Python's own wheel of what was asked for on another, if it has one."""
-    named = _wheels_of(canonicalize_name(wanted.name), index)
-    matching = [entry for entry in named if wanted.specifier.contains(entry.version, prereleases=True)]
+    matching = _matching(wanted, index)
     return _put_on_top(index, max(matching, key=lambda entry: (not entry.yanked, _rank(entry)))) if matching else None
 
 
-def _wheels_of(name: str, index: Index) -> list[ListedWheel]:
+def _matching(wanted: Requirement, index: Index) -> list[ListedWheel]:
+    return [entry for entry in _wheels_of(wanted, index) if wanted.specifier.contains(entry.version, prereleases=True)]
+
+
+def _wheels_of(wanted: Requirement, index: Index) -> list[ListedWheel]:
+    name = canonicalize_name(wanted.name)
     return [entry for entry in index.catalogue.entries if entry.name == name and _installs(index, entry)]
 
 
