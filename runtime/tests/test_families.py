@@ -243,10 +243,10 @@ def test_an_encoder_that_keeps_its_scores_gets_smaller_pictures(copy, prompters)
 @pytest.mark.parametrize(
     ("kind", "weights_mb", "layers", "kv_size", "hidden_size", "vocab_size", "lengths"),
     [
-        ("qwen3_vl", 2314, 28, 1024, 2048, 151936, [8192, 1536]),
-        ("qwen3_vl", 3800, 36, 1024, 2560, 151936, [3072, 256]),
-        ("qwen2_5_vl", 3550, 36, 256, 2048, 151936, [5376, 768]),
-        ("gemma3", 4100, 34, 1024, 2560, 262208, [2816, 0]),
+        ("qwen3_vl", 2314, 28, 1024, 2048, 151936, [4864, 1536]),
+        ("qwen3_vl", 3800, 36, 1024, 2560, 151936, [2048, 256]),
+        ("qwen2_5_vl", 3550, 36, 256, 2048, 151936, [3328, 768]),
+        ("gemma3", 4100, 34, 1024, 2560, 262208, [1536, 0]),
     ],
 )
 def test_what_fits_8_gb_with_pruned_logits_and_without(

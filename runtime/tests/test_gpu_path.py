@@ -1,4 +1,4 @@
-"""What the worker does for CUDA, as far as a CPU can show it. None of this runs on a GPU."""
+"""What the worker does for CUDA, as far as a CPU can show it. benchmarks/gpu.py measures its effect on a GPU."""
 
 import json
 import re
@@ -13,13 +13,14 @@ import pytest
 from onnx import TensorProto, helper
 
 from edgebuild_runtime.errors import WrongDeviceError
-from edgebuild_runtime.memory import doubling_arena_bytes
+from edgebuild_runtime.memory import Footprint, doubling_arena_bytes
 from edgebuild_runtime.trial import red_disc
 from tests.support.builds import wait_until
 from tests.support.models import MIDDLE, NEWEST, OLDEST, edit_config, genai_python, linked_copy, loaded, tiny_model
 from tests.support.servers import free_port, running
 
 MIB = 2**20
+OUTSIDE_THE_ARENA = "session.use_device_allocator_for_initializers"
 
 
 @pytest.fixture
@@ -37,17 +38,16 @@ def logged(cuda, kind):
     return [value for found, value in map(json.loads, (cuda / "log").read_text().splitlines()) if found == kind]
 
 
-@pytest.mark.parametrize(
-    ("release", "value"), [(OLDEST, "kSameAsRequested"), (MIDDLE, "kSameAsRequested"), (NEWEST, "1")]
-)
-def test_arenas_are_exact_and_keep_no_pattern(tmp_path, cuda, release, value):
+@pytest.mark.parametrize("release", [OLDEST, MIDDLE, NEWEST])
+def test_weights_take_their_exact_size_and_no_pattern_is_kept(tmp_path, cuda, release):
     folder = tiny_model(tmp_path / "model", release)
     before = {file.name: file.read_bytes() for file in folder.iterdir()}
     with loaded(folder, release, max_length=1024) as model:
         answer = model.ask("?", images=[red_disc()])
     assert (answer.text, answer.complete, answer.new_tokens, answer.provider) == ("mostly red", True, 2, "cuda")
     [options] = [stage["decoder"] for stage in logged(cuda, "options")]
-    assert options["provider_options"] == [{"cuda": {"arena_extend_strategy": value}}]
+    arena, outside = ({}, "1") if release == NEWEST else ({"arena_extend_strategy": "kSameAsRequested"}, None)
+    assert (options["provider_options"], options.get(OUTSIDE_THE_ARENA)) == ([{"cuda": arena}], outside)
     assert options.get("enable_mem_pattern") is (None if release == OLDEST else False)
     assert {file.name: file.read_bytes() for file in folder.iterdir()} == before
 
@@ -57,13 +57,14 @@ def test_a_stage_with_options_of_its_own_keeps_them(tmp_path, cuda):
         tiny_model(tmp_path), {"model.vision.session_options": {"provider_options": [{"cuda": {"device_id": "0"}}]}}
     )
     loaded(tmp_path, resident=False).close()
-    own = [{"cuda": {"arena_extend_strategy": "1", "device_id": "0"}}]
-    assert {"vision": {"provider_options": own, "enable_mem_pattern": False}} in logged(cuda, "options")
+    own = [{"cuda": {"device_id": "0"}}]
+    options = {"provider_options": own, "enable_mem_pattern": False, OUTSIDE_THE_ARENA: "1"}
+    assert {"vision": options} in logged(cuda, "options")
 
 
 def test_a_kv_cache_that_grows_keeps_the_default_arena(tmp_path, cuda):
-    edit_config(tiny_model(tmp_path), {"search.past_present_share_buffer": False})
-    loaded(tmp_path, resident=False).close()
+    edit_config(tiny_model(tmp_path, MIDDLE), {"search.past_present_share_buffer": False})
+    loaded(tmp_path, MIDDLE, resident=False).close()
     assert logged(cuda, "options")[0]["decoder"]["provider_options"] == [{"cuda": {}}]
 
 
@@ -127,3 +128,22 @@ def test_the_estimate_is_what_onnx_runtimes_own_arena_takes(tmp_path, size, coun
     script = "import onnxruntime as o; o.set_default_logger_severity(1); o.InferenceSession('blocks.onnx').run([], {})"
     log = subprocess.run([genai_python(MIDDLE), "-c", script], capture_output=True, text=True, check=True).stderr
     assert int(re.findall(r"Total allocated bytes: (\d+)", log)[-1]) == doubling_arena_bytes([size] * count)
+
+
+@pytest.mark.parametrize(
+    ("kind", "weights_mb", "layers", "kv_size", "hidden_size", "vocab_size", "taken"),
+    [
+        ("phi3", 857, 8, 3072, 3072, 49152, {1024: 1163, 4096: 1547}),
+        ("qwen2", 530, 24, 128, 896, 151936, {1024: 624, 4096: 656}),
+        ("smolvlm", 465, 30, 192, 576, 49280, {1024: 788, 4096: 1764}),
+    ],
+)
+def test_the_estimate_is_near_what_a_gpu_was_asked_for(
+    kind, weights_mb, layers, kv_size, hidden_size, vocab_size, taken
+):
+    """The MiB that the models of benchmarks/gpu.py asked cudaMalloc for, on an H100."""
+    sizes = weights_mb * MIB, 4 * layers * kv_size, 2 * layers, vocab_size, hidden_size, 4096
+    footprint = Footprint(kind, *sizes, shares_buffer=True, is_prunable=True, is_fused=True)
+    for length, measured in taken.items():
+        terms = footprint.terms(length, memory_mb=0, on_cuda=True, genai="0.15.2")
+        assert 0.99 * measured <= (sum(terms.values()) - terms["CUDA"]) / MIB <= 1.2 * measured

@@ -45,6 +45,12 @@ def no_gpu(monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
 
 
+def test_high_detail_that_no_prompt_could_hold_is_the_fullest_that_fits(tmp_path):
+    with loaded(tiny_model(tmp_path), max_length=1536) as model:
+        low, high = (model.ask("?", images=[BLUE], detail=detail) for detail in ("low", "high"))
+    assert (high.text, low.prompt_tokens < high.prompt_tokens < 1536) == ("mostly blue", True)
+
+
 @pytest.mark.parametrize("release", EACH_API)
 def test_a_vision_model_on_each_api(tmp_path, release):
     with loaded(tiny_model(tmp_path / "model", release), release, max_length=3072) as model:

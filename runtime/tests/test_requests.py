@@ -266,7 +266,12 @@ def test_a_bad_config_is_a_model_error(tmp_path, change):
 
 @pytest.mark.parametrize(
     ("genai", "memory_mb", "lengths"),
-    [("0.4.0", 7620, [2560, 3328]), ("0.15.2", 7620, [3072, 3328]), ("0.15.2", 3600, [0, 0])],
+    [
+        ("0.4.0", 7620, [2560, 3328]),
+        ("0.9.0", 7620, [3072, 3328]),
+        ("0.15.2", 7620, [1536, 2816]),
+        ("0.15.2", 3600, [0, 0]),
+    ],
 )
 def test_what_phi3_vision_has_room_for_with_a_desktop_and_without(genai, memory_mb, lengths):
     footprint = catalogue()["phi-3-vision"].survey("cuda").footprint

@@ -325,7 +325,7 @@ def test_a_catalogue_model_is_judged_for_a_board_before_any_download():
     run = edgebuild(*command, json=False)
     assert "384 MiB of KV cache for each 1,024 tokens" in run.stdout
     assert "checked against 0.15.2" in run.stdout
-    assert "max_length up to 12032" in " ".join(run.stdout.split())
+    assert "max_length up to 8704" in " ".join(run.stdout.split())
     assert "model-memory" in edgebuild(*command, "--max-length", 131072, expect=3).codes
 
 

@@ -99,7 +99,7 @@ class TestMemory:
     @pytest.mark.parametrize(
         ("memory_gib", "max_length", "expected"),
         [
-            (8, 3072, []),
+            (8, 2816, []),
             (8, None, []),
             (4, None, [("error", "model-memory")]),
             (8, 8192, [("warning", "model-memory")]),
@@ -115,12 +115,12 @@ class TestMemory:
         return footprint.terms(3072, 7620, on_cuda=True, genai=genai)["the arenas' rounding"] // 2**20
 
     def test_the_arena_that_no_option_reaches_is_counted(self):
-        assert [self.rounding(self.PHI3, genai) for genai in ("0.7.1", "0.8.0", None)] == [0, 332, 332]
+        assert [self.rounding(self.PHI3, genai) for genai in ("0.7.1", "0.8.0", "0.11.0", None)] == [0, 332, 940, 940]
         assert self.rounding(dataclasses.replace(self.PHI3, shares_buffer=False), "0.7.1") == 332 + 1024
 
     def test_a_model_that_needs_the_desktops_memory_says_how_to_get_it(self):
         target = msgspec.structs.replace(load_target("orin-jp6.2"), memory_mb=7620)
-        [finding] = memory_findings(self.PHI3, target, 3328)
+        [finding] = memory_findings(self.PHI3, target, 2816)
         assert (finding.severity, "multi-user.target" in finding.fix) == ("warning", True)
 
 

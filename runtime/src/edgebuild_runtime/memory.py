@@ -32,6 +32,8 @@ _SHORTEST_LENGTH = 1024  # a small picture and an answer
 LONGEST_RESIDENT_LENGTH = 8192
 # Above these lengths, Phi-3's long models use other rotary tables, which do not go with the keys in the KV cache.
 ROTARY_SWITCHES = {"phi3": 4096, "phimoe": 4096, "phi3small": 8192}
+# From this release, genai hands on the arena's options in a form that ONNX Runtime ignores.
+ARENAS_DOUBLE_FROM = (0, 11)
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 _BOOT_TARGET = Path("/etc/systemd/system/default.target")
 
@@ -122,13 +124,19 @@ class Footprint:
         activations = (family and family.decoder_activations) or _ACTIVATIONS
         encoder = family.encoder_bytes(length, is_fused=self.is_fused) if family else 0
         runs = 2 if keeps_pattern(genai) else 1
+        reading, looking = (
+            runs * activations * self.hidden_size * tokens * value_bytes,
+            runs * encoder * value_bytes // 2,
+        )
         return {
             "the weights": self.weight_bytes,
             "the KV cache": kv_bytes,
             "a prompt's logits": sum(logits),
-            "the arenas' rounding": self._rounding(kv_bytes, logits, tokens, genai) if on_cuda else 0,
-            "reading a prompt": (unpacked + runs * activations * self.hidden_size * tokens) * value_bytes,
-            "the vision graph": runs * encoder * value_bytes // 2,
+            "the arenas' rounding": self._rounding(kv_bytes, logits, reading + looking, tokens, genai)
+            if on_cuda
+            else 0,
+            "reading a prompt": unpacked * value_bytes + reading,
+            "the vision graph": looking,
             "CUDA": _CUDA_BYTES if on_cuda else 0,
             "the system": min(_SYSTEM_BYTES, memory_mb * _MIB // 3),
             "the desktop": min(_DESKTOP_BYTES, memory_mb * _MIB // 6) if desktop else 0,
@@ -155,16 +163,18 @@ class Footprint:
         """Whether there is room for a short conversation, with one picture at low detail."""
         return self.cautious_length(memory_mb, on_cuda=on_cuda, genai=genai, desktop=desktop) >= self.shortest_length
 
-    def _rounding(self, kv_bytes: int, logits: list[int], tokens: int, genai: str | None) -> int:
-        """What remains once the worker has asked the arenas for exact sizes."""
+    def _rounding(self, kv_bytes: int, logits: list[int], activations: int, tokens: int, genai: str | None) -> int:
+        """What remains once the worker has asked for exact sizes, as far as this genai lets it."""
         tensors = min(max(self.kv_tensors, 1), _MOST_KV_TENSORS)
         embeddings = [2 * self.hidden_size * tokens] * (2 if self.vision else 0)  # the pictures', and the prompt's
         requests = [kv_bytes // tensors] * tensors + embeddings + logits
         rounding = doubling_arena_bytes(requests) - kv_bytes - sum(logits)
+        if not genai or release(genai) >= ARENAS_DOUBLE_FROM:
+            return rounding + activations  # on a GPU, their arenas grew to twice their size
         if not self.shares_buffer:  # no arena can be exact, so the weights' last region may be nearly empty
             return rounding + min(self.weight_bytes, _LARGEST_REGION)
         # From 0.8, genai keeps the KV cache and logits in an arena of its own, which no option reaches.
-        return 0 if genai and release(genai) < (0, 8) else rounding
+        return 0 if release(genai) < (0, 8) else rounding
 
 
 def is_prunable(folder: Path, config: Document, family: Family | None) -> bool:

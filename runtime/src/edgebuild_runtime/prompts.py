@@ -338,7 +338,7 @@ def _texts_joined(parts: Sequence[str | Picture]) -> list[str | Picture]:
 def _views(family: Family, size: Size, detail: str, max_length: int) -> list[View]:
     *better, cheapest = family.views(size, detail)
     views = [*(view for view in better if family.has_room_for([view], max_length)), cheapest]
-    return views if detail == "auto" else views[:1]
+    return views if detail == "auto" or views[0].tokens >= max_length else views[:1]
 
 
 def placed(text: str, shown: Sequence[Picture], after_picture: str) -> list[str | Picture]:

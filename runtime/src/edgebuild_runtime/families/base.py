@@ -177,7 +177,7 @@ class Family(abc.ABC):
         """The ways to show a picture of this size, from the best to the cheapest.
 
         At auto detail, none is larger than the picture, unless it is the cheapest that the model knows. At the other
-        details, only the best that the encoder has room for is used.
+        details, only the best that the encoder has room for is used, unless no prompt could hold it.
         """
 
     def placeholder(self, number: int, view: View) -> str | list[int]:

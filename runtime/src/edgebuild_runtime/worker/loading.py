@@ -11,6 +11,7 @@ from typing import Any
 from edgebuild_runtime.families.base import Family
 from edgebuild_runtime.folder import CONFIG_NAME, Document, end_tokens, read_config
 from edgebuild_runtime.graph import Decoder
+from edgebuild_runtime.memory import ARENAS_DOUBLE_FROM
 
 # The worker chooses the tokens, or sets these for each request.
 _PLAIN_SEARCH = {"do_sample": False, "num_beams": 1, "min_length": 0, "repetition_penalty": 1.0}
@@ -84,8 +85,8 @@ def _edited(config: Document, on_cuda: bool, release: tuple[int, ...]) -> Docume
     cuda = {}
     # By default ORT's arenas grow in powers of two. Exact sizes save that rounding, but a block can never serve a
     # larger request, so a KV cache that grows with each token would take new memory at every step.
-    if search.get("past_present_share_buffer"):
-        cuda["arena_extend_strategy"] = "1" if release >= (0, 11) else "kSameAsRequested"
+    if search.get("past_present_share_buffer") and release < ARENAS_DOUBLE_FROM:
+        cuda["arena_extend_strategy"] = "kSameAsRequested"
 
     model["decoder"].setdefault("session_options", {})
     for stage in model.values():
@@ -97,6 +98,8 @@ def _edited(config: Document, on_cuda: bool, release: tuple[int, ...]) -> Docume
             options["provider_options"] = [{"cuda": {**cuda, **(own[0] if own else {})}}] if on_cuda else []
             if not on_cuda:
                 options.setdefault("intra_op_num_threads", cpu_threads())
+            elif release >= ARENAS_DOUBLE_FROM:  # at least the weights stay out of them
+                options["session.use_device_allocator_for_initializers"] = "1"
             # From a graph's second run, a memory pattern takes one more block of the size of the first run's peak.
             # genai 0.4 turns it off only with the CPU's arena, without which ONNX Runtime 1.19 gives wrong answers.
             if release >= (0, 5):
