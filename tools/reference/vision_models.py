@@ -32,9 +32,9 @@ _NOTES = """- **JetPack** lists those on which `setup` finds a genai and an ONNX
   Where an export's size is not known here, `check` and `setup` read its configs and graphs on the Hub.
 - **Boards** are those on which that fits.
 - **Tokens a picture** are the most that one costs at low and at high detail.
-- **What was run** ran on the CPU, and [in part on a GPU](status.md#on-a-gpu). A known-answer model is a tiny one that is
-  laid out as the family's exports are, and names a picture's colour. Its inputs were held against those of genai's own
-  processor. It shows that the family is wired rightly, and nothing about the published weights."""
+- **What was run** ran on the CPU, and [in part on a GPU](status.md#on-a-gpu). A known-answer model is a tiny one
+  that is laid out as the family's exports are, and names a picture's colour. Its inputs were held against those of
+  genai's own processor. It shows that the family is wired rightly, and nothing about the published weights."""
 
 
 def sections() -> Iterator[str]:

@@ -79,7 +79,7 @@ class Phi3Vision(Tiled):
         # By the number of tiles along the long side.
         counts = [count for count in range(most, 0, -1) if count * math.ceil(count / ratio) <= most]
         if detail != "auto":
-            return [self._view(size, self.tile * (counts[0] if detail == "high" else 1))]
+            return [self._view(size, self.tile * count) for count in (counts if detail == "high" else [1])]
         enough = math.ceil(max(size) / self.tile)
         long_sides = [max(self.tile, min(self.tile * count, max(size))) for count in counts if count <= enough]
         return [self._view(size, long_side) for long_side in long_sides]
