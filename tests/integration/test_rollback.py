@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import random
 import time
 from pathlib import Path
 
@@ -129,6 +130,61 @@ def test_a_run_that_changes_a_device_is_no_repeat_of_one_that_had_succeeded(fail
     for _ in range(2):
         deploy("3")
     assert rollback() == "3 3 4"
+
+
+def test_a_run_that_changes_nothing_does_not_count_on_any_hosts_or_after_a_bundle(on_version_2):
+    deploy("2")
+    assert rollback() == "1 1 1"
+    deploy("3")
+    deploy("3", "a")
+    assert (rollback("b", to="demo==3"), rollback()) == ("3", "1 1 1")
+
+
+def test_going_to_a_release_can_be_completed_and_undone_and_a_typo_changes_nothing(on_version_2, offline):
+    assert (rollback(to="9"), rollback(), rollback(undo=True)) == ("2! 2! 2!", "1 1 1", "2 2 2")
+    offline.add("c")
+    assert rollback(to="demo==1") == "1 1 2!"
+    offline.clear()
+    assert (rollback(to="demo==1"), rollback(undo=True)) == ("1 1 1", "2 2 2")
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_a_rollback_restores_the_fleet_from_before_the_last_deployment_whatever_came_between(
+    seed, on_version_2, offline
+):
+    chance, colleague = random.Random(seed), api.Cache(Path("a colleague's cache"))
+
+    def some(hosts, least=0):
+        return chance.sample(hosts, chance.randint(least, len(hosts)))
+
+    def running():
+        return " ".join(in_use(Path(host, "genai")) for host in ALL)
+
+    def change_nothing():
+        host = chance.choice(ALL)
+        version = in_use(Path(host, "genai"))
+        chance.choice([lambda: deploy(version, host), lambda: rollback(host, to=f"demo=={version}"), list])()
+
+    for version in "345":
+        before, on = running(), some(ALL, least=1)
+        for _try in range(chance.randint(1, 3)):
+            failing = some(on) if _try == 0 or chance.random() < 0.5 else []
+            offline.update(some(failing) if _try == 0 else [])
+            deploy(version, on, failing_on="".join(failing), stop_on_failure=_try == 0 and chance.random() < 0.3)
+            machine = {} if offline or chance.random() < 0.5 else {"cache": colleague}
+            offline.clear()
+            if not failing:
+                break
+        after = running()
+        change_nothing()
+        foretold = [
+            (host.previous or host.current).packages["demo"] for host in api.status(ALL, venv="genai", **machine)
+        ]
+        assert [" ".join(foretold), rollback(**machine)] == [before] * 2
+        change_nothing()
+        assert rollback(**machine) == before
+        if chance.random() < 0.7:
+            assert rollback(undo=True, **machine) == after
 
 
 def test_a_canary_is_left_with_a_warning_whose_command_takes_it_back(on_version_2):

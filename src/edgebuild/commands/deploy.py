@@ -11,7 +11,7 @@ from edgebuild.commands.shared.options import HOST_HELP, SshOptions
 from edgebuild.core import events
 from edgebuild.core.cache import Cache
 from edgebuild.core.options import DEFAULT_VENV, flag, invalid_value, require_alone
-from edgebuild.deploy.attempts import begin_deployment, end_deployment, note_asked_for
+from edgebuild.deploy.attempts import Run, note_asked_for
 from edgebuild.deploy.bundle import read_bundle
 from edgebuild.deploy.client import Installer
 from edgebuild.deploy.contents import pack
@@ -75,13 +75,14 @@ def deploy(options: DeployOptions, cache: Cache) -> DeployResult:
     note_asked_for(cache)  # for `edgebuild.api`
     choices = _choices(options)
     fleet = Fleet.of(options.host, options.python, options.ssh_config)
-    attempts = begin_deployment(fleet, options.venv, cache)
+    run = Run(fleet, options.venv, cache)
+    run.begin()
     bundled = read_bundle(options.bundle, cache) if options.bundle else None
     one_at_a_time = threading.Lock()  # the first device's downloads and audits then serve the others from the cache
     plans: list[Plan] = []
 
     def packed_for(installer: Installer) -> Shipment:
-        status = installer.status(options.venv, attempts[installer.place])
+        status = installer.status(options.venv, run.attempts[installer.place])
         target = probe_device(installer)
         if options.fresh:
             status = Status(status.venv, private=status.private, doubtful=status.doubtful)
@@ -100,14 +101,14 @@ def deploy(options: DeployOptions, cache: Cache) -> DeployResult:
         return sorted({name for status in statuses if isinstance(status, Status) for name in status.private})
 
     def deploy_to(installer: Installer) -> Deployment:
-        shipment, own = bundled or packed_for(installer), choices._replace(attempt=attempts[installer.place])
+        shipment, own = bundled or packed_for(installer), choices._replace(attempt=run.attempts[installer.place])
         if len(fleet.hosts) > 1 and shipment.manifest.has_public_libraries:
             with one_at_a_time:
                 own = own._replace(private=private_in_fleet())
         return installer.install(shipment, own)
 
     reports = fleet.change(deploy_to, parallel=options.parallel, stop_on_failure=options.stop_on_failure)
-    end_deployment(attempts, reports, fleet, options.venv, cache)
+    run.end(reports)
     if plans and len(reports) == 1:
         return DeployResult(reports, plans[0].target, plans[0])
     return DeployResult(reports)

@@ -13,7 +13,7 @@ from edgebuild.core.cache import Cache
 from edgebuild.core.errors import EdgebuildError, InputError
 from edgebuild.core.findings import Finding, listed, warning
 from edgebuild.core.options import DEFAULT_VENV, flag, require_alone
-from edgebuild.deploy.attempts import last_deployment, new_attempt, require_begun
+from edgebuild.deploy.attempts import Run, last_deployment, require_begun
 from edgebuild.deploy.client import Installer, release_link
 from edgebuild.deploy.hosts import DEFAULT_PYTHON, THIS_MACHINE, Fleet, HostReport
 from edgebuild.deploy.installer.history import Attempt
@@ -64,7 +64,8 @@ def rollback(options: RollbackOptions, cache: Cache) -> RollbackResult:
         if not (way.to or way.undo):
             require_begun(cache)
         fleet = Fleet.of(options.hosts, options.python or DEFAULT_PYTHON, options.ssh_config)
-        return RollbackResult(hosts=_roll_back_fleet(fleet, options.venv or DEFAULT_VENV, way, cache))
+        change = _send_fleet_to if way.to else _roll_back_fleet
+        return RollbackResult(hosts=change(fleet, options.venv or DEFAULT_VENV, way, cache))
 
     interpreter = find_interpreter(options.venv or options.python)
     link = release_link(Path(interpreter.prefix))
@@ -85,11 +86,23 @@ def undo_last_change(interpreter: Interpreter) -> RollbackResult:
     return RollbackResult(installed=undone.removed, removed=undone.installed) if undone else RollbackResult()
 
 
+def _send_fleet_to(fleet: Fleet, venv: str, way: Way, cache: Cache) -> list[HostReport]:
+    """It counts only once it has changed a device, so that a mistyped --to leaves the last deployment to undo."""
+    run = Run(fleet, venv, cache)
+    reports = fleet.change(
+        lambda installer: installer.roll_back(venv, way._replace(attempt=run.attempts[installer.place]))
+    )
+    if any(report.release and report.release.changed for report in reports):
+        run.begin()
+        run.end(reports)
+    return reports
+
+
 def _roll_back_fleet(fleet: Fleet, venv: str, way: Way, cache: Cache) -> list[HostReport]:
     """Several devices are first asked which deployment was the last, since it may have skipped some of them."""
-    statuses = fleet.ask(lambda installer: installer.status(venv)) if len(fleet.hosts) > 1 and not way.to else {}
+    statuses = fleet.ask(lambda installer: installer.status(venv)) if len(fleet.hosts) > 1 else {}
     failures = {host: outcome for host, outcome in statuses.items() if isinstance(outcome, EdgebuildError)}
-    attempt = new_attempt(fleet) if way.to else last_deployment(fleet, venv, statuses.values(), cache)
+    attempt = last_deployment(fleet, venv, statuses.values(), cache)
     way = way._replace(attempt=attempt)
     reports = replace(fleet, failures=failures).change(lambda installer: installer.roll_back(venv, way))
     if attempt and not way.undo:

@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import time
 import uuid
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import msgspec
@@ -13,7 +13,7 @@ from edgebuild.core.cache import Cache, fingerprint
 from edgebuild.core.errors import EdgebuildError, RefusalError
 from edgebuild.core.files import write_atomically
 from edgebuild.deploy.hosts import Fleet, HostReport
-from edgebuild.deploy.installer.history import Attempt
+from edgebuild.deploy.installer.history import MOST_RETRIES, Attempt
 from edgebuild.deploy.protocol import Status
 
 _FOLDER = "deployments"
@@ -39,45 +39,46 @@ def require_begun(cache: Cache) -> None:
             )
 
 
-def new_attempt(fleet: Fleet) -> Attempt:
-    return Attempt(uuid.uuid4().hex, time.time(), fingerprint(sorted(fleet.hosts)))
+class Run:
+    """One run of `deploy` or `rollback --to`. It counts as a deployment if it changes a device or fails on one."""
 
+    def __init__(self, fleet: Fleet, venv: str, cache: Cache) -> None:
+        self._fleet, self._venv, self._cache = fleet, venv, cache
+        self._earlier = {host: _read(_note_of(host, fleet, venv, cache)) for host in fleet.hosts}
+        name, now = uuid.uuid4().hex, time.time()
+        self.attempts = {host: Attempt(name, now, note.retries if note else ()) for host, note in self._earlier.items()}
 
-def begin_deployment(fleet: Fleet, venv: str, cache: Cache) -> dict[str, Attempt]:
-    """The attempt to tell each host of. It counts as failed until `end_deployment` finds otherwise."""
-    attempt, attempts = new_attempt(fleet), {}
-    cache.folder(_FOLDER)
-    for host in fleet.hosts:
-        path = _note_of(host, fleet, venv, cache)
-        earlier = _read(path) or Attempt("", 0)
-        attempts[host] = dataclasses.replace(attempt, follows=earlier.time)
-        failed = dataclasses.replace(attempt, failing_since=earlier.failing_since or attempt.time)
-        write_atomically(path, msgspec.json.encode(failed))
-    cache.entry(_FOLDER, _NOT_BEGUN).unlink(missing_ok=True)
-    return attempts
+    def begin(self) -> None:
+        """It counts as failed until `end` finds otherwise."""
+        for host, attempt in self.attempts.items():
+            self._note(host, attempt, retries=(*attempt.retries[-MOST_RETRIES:], attempt.time))
+        self._cache.entry(_FOLDER, _NOT_BEGUN).unlink(missing_ok=True)
 
+    def end(self, reports: Sequence[HostReport]) -> None:
+        """A device that had all already has forgotten the run, since only the others can show that it counts."""
+        unchanged = tuple(report.host for report in reports if report.release and not report.release.changed)
+        counts = len(unchanged) < len(reports)
+        if all(report.release for report in reports):
+            for host, attempt in self.attempts.items():
+                self._note(host, attempt if counts else self._earlier[host], retries=())
+        if counts and unchanged:
+            others = dataclasses.replace(self._fleet, hosts=unchanged)
+            others.ask(lambda installer: installer.status(self._venv, self.attempts[installer.place]))
 
-def end_deployment(
-    attempts: Mapping[str, Attempt], reports: Sequence[HostReport], fleet: Fleet, venv: str, cache: Cache
-) -> None:
-    """A device that had all already takes the run for a repeat. Only the others can show that it was none."""
-    changed = {report.host: report.release.changed for report in reports if report.release}
-    unchanged = tuple(host for host in changed if not changed[host])
-    if unchanged and any(changed.values()):
-        begun = {host: _read(_note_of(host, fleet, venv, cache)) or attempts[host] for host in unchanged}
-        dataclasses.replace(fleet, hosts=unchanged).ask(
-            lambda installer: installer.forget_before(venv, begun[installer.place].failing_since)
-        )
-    if len(changed) == len(reports):
-        for host, attempt in attempts.items():
-            write_atomically(_note_of(host, fleet, venv, cache), msgspec.json.encode(attempt))
+    def _note(self, host: str, attempt: Attempt | None, *, retries: tuple[float, ...]) -> None:
+        """`retries` are for the next run."""
+        self._cache.folder(_FOLDER)
+        path = _note_of(host, self._fleet, self._venv, self._cache)
+        if attempt:
+            write_atomically(path, msgspec.json.encode(dataclasses.replace(attempt, retries=retries)))
+        else:
+            path.unlink(missing_ok=True)
 
 
 def last_deployment(fleet: Fleet, venv: str, statuses: Iterable[object], cache: Cache) -> Attempt | None:
     """Of `statuses`, those of devices that could not be asked are passed over."""
     known = [_read(_note_of(host, fleet, venv, cache)) for host in fleet.hosts]
     known += [status.attempt for status in statuses if isinstance(status, Status)]
-    # Of equal ones the first is taken, and only this machine's note tells whether it failed.
     return max(filter(None, known), key=lambda attempt: attempt.time, default=None)
 
 

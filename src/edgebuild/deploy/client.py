@@ -92,9 +92,6 @@ class Installer:
     def roll_back(self, venv: str, way: rollback.Way | None = None) -> Deployment:
         return self._call(partial(rollback.roll_back, venv, way or rollback.Way()), Deployment)
 
-    def forget_before(self, venv: str, when: float) -> None:
-        self._call(partial(rollback.forget_before, venv, when), type(None))
-
     def status(self, venv: str, attempt: Attempt | None = None) -> Status:
         """With an `attempt`, the device notes that this deployment has begun."""
         try:

@@ -46,11 +46,11 @@ class Status(msgspec.Struct, frozen=True):
     private: frozenset[str] = frozenset()  # the user's own packages that it has or has had
     doubtful: dict[str, tuple[str, str]] = {}  # the version and identity of each that may be the user's own
     attempt: Attempt | None = None
-    changed_at: float = 0
+    runs: tuple[float, ...] = ()  # as in its history
     service: ServiceState = ServiceState()
 
     def was_passed_over(self, last: Attempt | None) -> bool:
-        return bool(last and self.attempt and not last.covers(self.attempt, self.changed_at))
+        return bool(last and self.attempt and not last.covers(self.attempt, self.runs))
 
 
 class Deployment(msgspec.Struct, frozen=True):

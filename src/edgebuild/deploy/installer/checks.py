@@ -122,7 +122,7 @@ def require_check(argv: Sequence[str], release: Path, seconds: int, link: Path) 
         if link.resolve() != release.resolve():
             fix += f"\nUntil the switch, {link} is not the new release: reach that through PATH or $VIRTUAL_ENV."
         else:
-            fix += "\nIf the device is still on this release afterwards, `edgebuild rollback` goes back."
+            fix += "\nIf the device is still on this release afterwards, `edgebuild status` tells how to go back."
         raise SmokeError("check-failed", f"The check failed: {shlex.join(argv)}\n{complaint}", fix)
 
 

@@ -1,4 +1,4 @@
-"""The last deployment that a device saw, and what that did to it. A rollback undoes just this."""
+"""A device's last change, and the last deployment that it saw. A rollback undoes the one if it is part of the other."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ import json
 import shlex
 import time
 from pathlib import Path
+from typing import Any, Sequence
 
 from edgebuild.core.files import drafting, flush_to_disk
 from edgebuild.core.receipts import read_json
@@ -16,6 +17,7 @@ from edgebuild.deploy.installer.release import Access, Release
 
 _HISTORY_FORMAT = 1
 _MOMENT = 0.001
+MOST_RETRIES = 100  # that are remembered
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,37 +26,42 @@ class Attempt:
 
     id: str
     time: float  # on the operator's clock
-    hosts: str = ""  # a hash of their names
-    follows: float = 0  # the time of the one before it on the operator's machine
-    failing_since: float = 0  # unless it succeeded everywhere: the time of the first in this run of failures
+    retries: tuple[float, ...] = ()  # the times of those before it, since the operator's last that succeeded everywhere
 
-    def covers(self, attempt: Attempt, changed_at: float) -> bool:
-        """Whether undoing this undoes a device's last change. A failed repeat does not undo what had succeeded."""
-        return self.time < attempt.time if self.id != attempt.id else self.failing_since <= changed_at
+    def covers(self, seen: Attempt, runs: Sequence[float]) -> bool:
+        """Whether undoing this undoes the change that `runs` made, on a device whose own last attempt is `seen`."""
+        return (seen if seen.id == self.id or seen.time >= self.time else self).time in runs
 
 
 class History:
-    """`before` and `after` are the numbers of releases. They are equal if the attempt changed nothing."""
+    """`before` and `after` are the numbers of the releases on either side of the last change."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
         stored = read_json(path, _HISTORY_FORMAT)
-        self.attempt = Attempt(**stored["attempt"]) if stored.get("attempt") else None
+        self._counted = _attempt(stored.get("attempt"))
+        self._begun = _attempt(stored.get("begun"))  # it counts too, unless it ends well and has changed nothing
         self.before: int | None = stored.get("before")
         self.after: int | None = stored.get("after")
-        self.changed_at: float = stored.get("changed_at", self._now)  # the time of the attempt that made the change
+        self._found: int | None = stored.get("found", self.after)  # in use when the last attempt began
+        # The times of the attempt that made the change, and of its retries.
+        self.runs: list[float] = stored.get("runs", [self._counted.time] if self._counted else [])
         self.private: list[str] = stored.get("private", [])  # the user's own packages that any release has had
         self.doubtful: dict[str, list[str]] = stored.get("doubtful", {})  # and those of which that is not known
         self._checks: dict[str, list[str]] = stored.get("checks", {})  # the last --check that each release passed
-        self._repeated = stored.get("repeated")  # the change that the attempt takes over, if it proves to be a rerun
 
     @property
-    def _now(self) -> float:
-        return self.attempt.time if self.attempt else 0
+    def attempt(self) -> Attempt | None:
+        return self._begun or self._counted
 
-    def is_latest(self, latest: Attempt | None) -> bool:
-        """Whether this device's last change is part of `latest`, the last deployment that the fleet knows of."""
-        return not (latest and self.attempt) or latest.covers(self.attempt, self.changed_at)
+    def is_undone_with(self, last: Attempt | None) -> bool:
+        """Whether the change is part of `last`, the fleet's last deployment; by default, of this device's own last."""
+        seen = self.attempt
+        return self.before != self.after and (seen is None or (last or seen).covers(seen, self.runs))
+
+    def explains(self, current: int) -> bool:
+        """Whether that release can be in use without a move that is missing here."""
+        return current in ((self.before, self.after) if self.is_undone_with(None) else (self._found,))
 
     def local_attempt(self, content: object, when: float | None = None) -> Attempt:
         """For one that no operator's machine made. Devices that were given the same `content` go back together."""
@@ -64,27 +71,23 @@ class History:
 
     def begin(self, attempt: Attempt, current: int | None) -> None:
         """From here on, there is nothing to roll back until the attempt changes something."""
-        last = self.attempt
-        if not last or last.id != attempt.id:
-            self._repeated = None
-            if last and last.hosts == attempt.hosts and attempt.follows <= last.time:
-                self._repeated = [self.before, self.after, self.changed_at]
-            self.before = self.after = current
-        self.attempt = attempt
+        if self._begun and self._begun.time != attempt.time:
+            self._counted = self._begun
+        self._begun, self._found = attempt, current
 
-    def repeat(self) -> None:
-        """The device has what is asked for. If the run just before, on the same hosts, did that, the two are one."""
-        if self._repeated:
-            self.change(*self._repeated)
+    def confirm(self) -> None:
+        """The device has what is asked for. If a run that this one retries did that, the two are one deployment."""
+        if self._begun and set(self._begun.retries) & set(self.runs):
+            self.runs = [*self.runs[-MOST_RETRIES:], self._begun.time]
 
-    def forget_before(self, when: float, current: int | None) -> None:
-        """The attempt changed other devices, so it was no rerun of one that had succeeded before `when`."""
-        if self.changed_at < when:
-            self.before = self.after = current
+    def end_unchanged(self) -> None:
+        """If the attempt changes another device or fails there, the operator's machine says so afterwards."""
+        self._begun = None
 
-    def change(self, before: int | None, after: int | None, when: float | None = None) -> None:
-        self.before, self.after, self._repeated = before, after, None
-        self.changed_at = when or self._now
+    def change(self, before: int | None, after: int | None) -> None:
+        self.before, self.after, self._found = before, after, after
+        self._counted, self._begun = self.attempt, None
+        self.runs = [self._counted.time] if self._counted else []
 
     def check_of(self, release: Release | None) -> list[str]:
         return self._checks.get(str(release.number), []) if release else []
@@ -102,11 +105,12 @@ class History:
     def save(self) -> None:
         stored = {
             "format": _HISTORY_FORMAT,
-            "attempt": self.attempt and vars(self.attempt),
+            "attempt": self._counted and vars(self._counted),
+            "begun": self._begun and vars(self._begun),
             "before": self.before,
             "after": self.after,
-            "changed_at": self.changed_at,
-            "repeated": self._repeated,
+            "found": self._found,
+            "runs": self.runs,
             "private": self.private,
             "doubtful": self.doubtful,
             "checks": self._checks,
@@ -117,3 +121,7 @@ class History:
             draft.write_text(json.dumps(stored))
             flush_to_disk(draft)
             draft.replace(self._path)
+
+
+def _attempt(stored: dict[str, Any] | None) -> Attempt | None:
+    return Attempt(stored["id"], stored["time"]) if stored else None

@@ -97,7 +97,7 @@ class Installation:
             changed = release is None
             check = list(self.choices.check or ([] if self.choices.fresh else history.check_of(releases.current)))
             if release:
-                history.repeat()
+                history.confirm()
                 with contextlib.suppress(OSError):
                     history.save()
                 if own := Edits(release).names:
@@ -127,6 +127,10 @@ class Installation:
                     if check and before:
                         switched.check_again(releases, release, before, check, self.choices.seconds)
                     switched.serve(releases, self.choices.seconds, changed=changed, asked_for=self.choices.service)
+                    if not changed:
+                        history.end_unchanged()
+                        with contextlib.suppress(OSError):
+                            history.save()
                     with contextlib.suppress(OSError):  # the new release is in use, whatever becomes of the old ones
                         releases.prune()
                 finally:

@@ -68,10 +68,12 @@ class Releases:
         history, current, earlier = History(self.folder / "history.json"), self.current, self.earlier
         if current is None:
             history.change(None, None)
-        elif current.number not in (history.before, history.after):
+        elif not history.explains(current.number):
             manifest = current.manifest or {"packages": {}, "model": ""}
             versions = {name: manifest["packages"].get(name) for name in manifest.get("applications", ())}
-            history.attempt = history.local_attempt([versions, manifest["model"]], self.link.lstat().st_mtime)
+            history.begin(
+                history.local_attempt([versions, manifest["model"]], self.link.lstat().st_mtime), current.number
+            )
             left = [other for other in self._above_current() if other.was_in_use or other.number == history.after]
             if left:
                 history.change(current.number, left[-1].number)

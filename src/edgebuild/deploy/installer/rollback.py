@@ -50,7 +50,8 @@ def roll_back(venv: str, way: Way) -> dict[str, Any]:
                 # Forward, it is a deployment. Back, it is one that is undone, which --undo redoes.
                 history.change(*sorted([target.number, current.number]))
             else:
-                history.repeat()
+                history.confirm()
+                history.end_unchanged()
         private.remember(history, releases)
         changes = status.changes(current, target) + history.carry_check(current, target)
         with contextlib.suppress(OSError):  # a full disk must not stop a rollback
@@ -65,18 +66,9 @@ def roll_back(venv: str, way: Way) -> dict[str, Any]:
         return status.deployment(releases, changed=changed, changes=changes)
 
 
-def forget_before(venv: str, when: float) -> None:
-    """Leave out of the next rollback a change from before this time."""
-    releases = Releases(venv)
-    with releases.locked():
-        history, current = releases.history(), releases.current
-        history.forget_before(when, current.number if current else None)
-        history.save()
-
-
 def _other_end(way: Way, history: History, releases: Releases) -> Release | None:
     """The release before the last deployment, or with `undo` the one that it made. None if it changed nothing here."""
-    if history.before == history.after or not history.is_latest(way.attempt):
+    if not history.is_undone_with(way.attempt):
         why = "no rollback of the last deployment changed it" if way.undo else "the last deployment did not change it"
         message = f"{releases.link} stays as it is, since {why}."
         events.report(note("not-rolled-back", message, _BY_NAME))

@@ -48,7 +48,7 @@ def status(venv: str, attempt: Attempt | None = None) -> dict[str, Any]:
         "private": sorted(private_on(releases)),
         "doubtful": doubtful_on(releases),
         "attempt": history.attempt,
-        "changed_at": history.changed_at,
+        "runs": history.runs,
         "service": Service(releases.link).state(),
     }
 
@@ -77,7 +77,7 @@ def _kernel_comment(provider: Path) -> str:
 def _why_no_rollback(history: History, current: Release | None, *, has_earlier: bool) -> str:
     if current is None:
         return "no deployment has changed this device"
-    if history.before == history.after:
+    if not history.is_undone_with(None):
         return NOT_CHANGED
     if current.number != history.after:
         return "the last deployment is rolled back already"
