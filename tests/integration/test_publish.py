@@ -308,6 +308,15 @@ def test_another_index_of_the_site_that_offers_another_version_is_named(public, 
     assert codes_of(current="app==1") == ["versions-differ"]
 
 
+def test_a_python_that_keeps_another_version_of_a_copied_dependency_is_named(public, tmp_path):
+    pure_wheel(public, "base", "1", {})
+    app = pure_wheel(tmp_path, "app", "1", {}, ["base"])
+    for python in ("3.10", "3.11"):
+        publish(app, python=parts.python(python))
+    newer = compiled("2", name="base", metadata="Requires-Python: >=3.11\n")
+    assert (codes_of(newer), by_python()) == (["versions-differ"], ["app-1 base-1", "app-1 base-2+cpu"])
+
+
 def by_python():
     catalogue = load_catalogue(next(Path("site").glob("*/catalogue.json")))
     files = [(*each.wheels, *each.dependencies) for _, each in sorted(catalogue.current.items())]
