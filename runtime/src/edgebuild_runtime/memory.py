@@ -124,17 +124,14 @@ class Footprint:
         activations = (family and family.decoder_activations) or _ACTIVATIONS
         encoder = family.encoder_bytes(length, is_fused=self.is_fused) if family else 0
         runs = 2 if keeps_pattern(genai) else 1
-        reading, looking = (
-            runs * activations * self.hidden_size * tokens * value_bytes,
-            runs * encoder * value_bytes // 2,
-        )
+        reading = runs * activations * self.hidden_size * tokens * value_bytes
+        looking = runs * encoder * value_bytes // 2
+        rounding = self._rounding(kv_bytes, logits, reading + looking, tokens, genai) if on_cuda else 0
         return {
             "the weights": self.weight_bytes,
             "the KV cache": kv_bytes,
             "a prompt's logits": sum(logits),
-            "the arenas' rounding": self._rounding(kv_bytes, logits, reading + looking, tokens, genai)
-            if on_cuda
-            else 0,
+            "the arenas' rounding": rounding,
             "reading a prompt": unpacked * value_bytes + reading,
             "the vision graph": looking,
             "CUDA": _CUDA_BYTES if on_cuda else 0,

@@ -71,9 +71,8 @@ class Releases:
         elif not history.explains(current.number):
             manifest = current.manifest or {"packages": {}, "model": ""}
             versions = {name: manifest["packages"].get(name) for name in manifest.get("applications", ())}
-            history.begin(
-                history.local_attempt([versions, manifest["model"]], self.link.lstat().st_mtime), current.number
-            )
+            move = history.local_attempt([versions, manifest["model"]], self.link.lstat().st_mtime)
+            history.begin(move, current.number)
             left = [other for other in self._above_current() if other.was_in_use or other.number == history.after]
             if left:
                 history.change(current.number, left[-1].number)
