@@ -216,6 +216,24 @@ def test_the_start_token_stands_where_transformers_puts_it(tmp_path, release):
         assert list(counts(text, adds=True) - counts(text, adds=False)) == [1, 0, 0]
 
 
+@pytest.mark.parametrize("in_file", [False, True])
+def test_add_bos_token_does_not_overrule_the_file_of_a_plain_tokenizer(tmp_path, in_file):
+    start = [{"SpecialToken": {"id": "<s>", "type_id": 0}}] * in_file
+    step = {"type": "TemplateProcessing", "single": [*start, {"Sequence": {"id": "A", "type_id": 0}}]}
+    changes = {"tokenizer_class": "PreTrainedTokenizerFast", "add_bos_token": not in_file}
+    edit_json(tiny_text_model(tmp_path) / "tokenizer.json", lambda document: document.update(post_processor=step))
+    edit_json(tmp_path / "tokenizer_config.json", lambda settings: settings.update(changes))
+    with loaded(tmp_path) as model:
+        with_start, as_it_is = (model._worker.count(model.prompter.raw([text])) for text in ("<s><|end|>", "<|end|>"))
+    assert (with_start, as_it_is) == (2, 1 + in_file)
+
+
+def test_a_template_gets_the_tokens_that_extra_special_tokens_names(tmp_path):
+    changes = {"extra_special_tokens": {"eot": "<|end|>"}, "chat_template": "{{ messages[0].content }}{{ eot }}"}
+    edit_json(tiny_text_model(tmp_path) / "tokenizer_config.json", lambda settings: settings.update(changes))
+    assert Prompter(tmp_path).template.render([{"role": "user", "content": "Hi"}]) == "Hi<|end|>"
+
+
 def test_a_config_that_only_genai_refuses_is_a_model_error(tmp_path):
     edit_config(tiny_model(tmp_path), {"model.decoder.colour": "red"})
     with pytest.raises(ModelError, match="colour"):

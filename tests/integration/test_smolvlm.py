@@ -56,7 +56,8 @@ def cache_with_downloads(tmp_path):
 def test_convert_holds_it_against_transformers():
     result = json.loads((smolvlm().parent / "convert.json").read_text())
     assert 0.01 < result["comparison"]["logits"] < 0.08  # 8 bits leave a trace
-    assert (result["comparison"]["tokens"], result["findings"]) == (0, [])
+    assert [finding["code"] for finding in result["findings"]] == ["convert-tokens-differ"]  # before a digit
+    assert 0 < result["comparison"]["tokens"] < 0.01
     assert "red" in result["results"][0]["text"].lower()
 
 

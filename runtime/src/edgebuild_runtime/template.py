@@ -115,10 +115,12 @@ class Template:
     @functools.cached_property
     def _named_tokens(self) -> dict[str, str]:
         """bos_token and its like, which templates use."""
+        named = {name: token for name, token in self._settings.items() if name.endswith("_token")}
+        extra = self._settings.get("extra_special_tokens")  # as a list, it names none
         tokens = {}
-        for name, token in self._settings.items():
+        for name, token in {**named, **(extra if isinstance(extra, dict) else {})}.items():
             text = token.get("content") if isinstance(token, dict) else token
-            if name.endswith("_token") and isinstance(text, str):
+            if isinstance(text, str):
                 tokens[name] = text
         return tokens
 

@@ -10,7 +10,7 @@ from edgebuild_runtime.folder import Document
 from edgebuild_runtime.protocol import TOKEN_BREAK
 
 SPACE = "\N{LOWER ONE EIGHTH BLOCK}"  # SentencePiece's
-_BEFORE_A_WORD = re.compile(r"(?<=\s)(?=\w)")
+_MAYBE_MISREAD_DIGIT = re.compile(r"(?<=\s)\d|[^\W\0-\x7f]")
 _SPACES_BEFORE_NO_LETTER = re.compile(r"(?<! ) {2,}(?! |[^\W\d_])")
 
 
@@ -21,6 +21,7 @@ class Splitter:
         self.is_byte_level = "ByteLevel" in _steps(document.get("decoder"), "decoders")
         self._is_composed = "NFC" in normalizers
         self._sets_digits_apart = {"Digits", "ByteLevel"} <= pre_tokenizers.keys()
+        self._sets_each_digit_apart = bool(pre_tokenizers.get("Digits", {}).get("individual_digits"))
         # SentencePiece begins a text with a space, and the file says whether one follows an added token too.
         self._sets_spaces = isinstance(document["model"]["vocab"], dict) and not self.is_byte_level
         self._prefix = " " if self._sets_spaces and "Prepend" in normalizers else ""
@@ -59,9 +60,10 @@ class Splitter:
 
     def _cut(self, text: str) -> Iterator[str]:
         cuts = {found.start() for found in re.finditer(TOKEN_BREAK, text)}
-        if self._sets_digits_apart:  # such a tokenizer never gives a digit the space before it, and genai would
-            words = (found.start() for found in _BEFORE_A_WORD.finditer(text))
-            cuts.update(start for start in words if unicodedata.category(text[start]).startswith("N"))
+        # Such a tokenizer joins a digit to nothing. genai would give it the space before it, and a ² to its neighbours.
+        for found in _MAYBE_MISREAD_DIGIT.finditer(text) if self._sets_digits_apart else ():
+            if unicodedata.category(found[0]).startswith("N"):
+                cuts.update(found.span() if self._sets_each_digit_apart else [found.start()])
         ends = sorted({0, *cuts, len(text)})
         return (text[start:end] for start, end in zip(ends, ends[1:]))
 

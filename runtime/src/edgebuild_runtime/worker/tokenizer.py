@@ -16,6 +16,8 @@ from edgebuild_runtime.worker.splitter import SPACE, Splitter
 _BYTE_FALLBACK = re.compile(r"<0x([0-9A-F]{2})>")
 # A byte-level vocabulary spells each byte that has no visible letter in Latin-1 with one from U+0100 on.
 _BYTES_BY_LETTER = dict(enumerate([*range(33), *range(127, 161), 173], start=256))
+# Only these classes of transformers let add_bos_token overrule tokenizer.json.
+_WITH_START_SETTING = ("Llama", "CodeLlama", "Gemma", "GPTNeoX", "Cohere")
 
 
 class Tokenizer:
@@ -79,7 +81,8 @@ def _adds_start(settings: Document, tokenizer: Document) -> bool:
     """As transformers decides it."""
     step = tokenizer.get("post_processor") or {}
     by_template = any("SpecialToken" in each.get("single", [{}])[0] for each in step.get("processors", [step]))
-    return bool(settings.get("add_bos_token", by_template))
+    has_setting = str(settings.get("tokenizer_class")).startswith(_WITH_START_SETTING)
+    return bool(settings.get("add_bos_token", by_template)) if has_setting else by_template
 
 
 def _bytes_of_added(added: Document, chat_format: str) -> bytes:

@@ -285,7 +285,7 @@ def _require_same_tokens(trial: _Trial) -> None:
     message = f"genai makes {trial.tokens:.1%} of a text's tokens otherwise than {TOKENIZER}, as {trial.example}."
     fix = (
         "genai follows that file only in part. Judge the answers to such a text. "
-        "edgebuild's commands and edgebuild_runtime correct the spaces beside added tokens."
+        "edgebuild's commands and edgebuild_runtime correct the spaces beside added tokens and digits."
     )
     if trial.tokens > TOKEN_TOLERANCE:
         raise SmokeError("convert-mismatch", f"{message}\nThe model would misread its prompts, and was not kept.", fix)

@@ -80,6 +80,8 @@ def special_cases(tokenizer: Any) -> str:
     word = "\N{FULLWIDTH LATIN SMALL LETTER O}\N{LATIN SMALL LIGATURE FF}"
     if tokenizer.normalizer and word not in tokenizer.normalizer.normalize_str(word):
         text += f" It is {word}."
+    if "Digits" in str(json.loads(tokenizer.to_str())["pre_tokenizer"]):
+        text += " Steps:\n\n1. Open."
     return text
 
 
