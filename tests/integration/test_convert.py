@@ -85,7 +85,8 @@ class TestWeights:
     def test_an_id_on_the_hub_becomes_a_model_that_says_paris(self, tmp_path):
         run = edgebuild("convert", "--model", SMOLLM2, "--python", genai_python(NEWEST), env=SHARED_CACHE)
         model = tmp_path / "SmolLM2-135M-Instruct-int4-cpu"
-        assert (run.json["model"]["path"], run.codes) == (str(model), [])
+        assert (run.json["model"]["path"], run.codes) == (str(model), ["convert-tokens-differ"])
+        assert r"['\n', '\n'] for ['\n\n']" in run.finding("convert-tokens-differ")["message"]  # before a digit
         assert run.json["model"]["needs_onnxruntime"] == NEEDED_ORT[NEWEST]
         assert run.json["comparison"] == pytest.approx({"logits": 0, "tokens": 0, "cache": 0}, abs=0.03)
         assert "Paris" in run.json["results"][0]["text"]
