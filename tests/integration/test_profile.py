@@ -18,15 +18,15 @@ def answers(monkeypatch):
     return given
 
 
-def test_a_vision_model_is_measured_at_each_length_and_each_detail_that_fits(tmp_path, answers):
+def test_a_vision_model_is_measured_at_each_length_and_each_detail(tmp_path, answers):
     found = api.profile(tiny_model(tmp_path / "model"), python=genai_python(NEWEST), repeats=2, max_length=1024)
     assert (found.provider, found.genai, found.max_length) == ("cpu", NEWEST, 1024)
     assert [first.prompt_tokens for first in found.first_token] == [32, 256, 1000]
-    low, auto = found.frames
-    assert (low.detail, auto.detail, low.new_tokens) == ("low", "auto", 2)
-    assert 313 < low.prompt_tokens < auto.prompt_tokens
+    low, auto, high = found.frames
+    assert (low.detail, auto.detail, high.detail, low.new_tokens) == ("low", "auto", "high", 2)
+    assert 313 < low.prompt_tokens < auto.prompt_tokens <= high.prompt_tokens < 1024
     assert found.peak_memory_mb >= found.memory_before_mb > 0
-    assert [answer.cached_tokens for answer in answers] == [0] * 3 * 6
+    assert [answer.cached_tokens for answer in answers] == [0] * 3 * 7
 
 
 def test_no_timed_prompt_is_found_in_a_text_models_kv_cache(tmp_path, answers):
