@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import hashlib
 import json
@@ -121,6 +122,11 @@ class History:
             draft.write_text(json.dumps(stored))
             flush_to_disk(draft)
             draft.replace(self._path)
+
+    def save_if_possible(self) -> None:
+        """A full disk must stop neither a rollback nor a run that changes nothing."""
+        with contextlib.suppress(OSError):
+            self.save()
 
 
 def _attempt(stored: dict[str, Any] | None) -> Attempt | None:

@@ -98,8 +98,7 @@ class Installation:
             check = list(self.choices.check or ([] if self.choices.fresh else history.check_of(releases.current)))
             if release:
                 history.confirm()
-                with contextlib.suppress(OSError):
-                    history.save()
+                history.save_if_possible()
                 if own := Edits(release).names:
                     events.say(
                         f"Nothing changes, and your files and edits are kept: {listed(own)}. --fresh drops them."
@@ -118,8 +117,7 @@ class Installation:
                 if changed:
                     releases.advance_to(release, history)
                 else:
-                    with contextlib.suppress(OSError):
-                        history.save()
+                    history.save_if_possible()
                 try:
                     before = releases.numbered(history.before) if changed else None
                     if before and self._copied:
@@ -129,8 +127,7 @@ class Installation:
                     switched.serve(releases, self.choices.seconds, changed=changed, asked_for=self.choices.service)
                     if not changed:
                         history.end_unchanged()
-                        with contextlib.suppress(OSError):
-                            history.save()
+                        history.save_if_possible()
                     with contextlib.suppress(OSError):  # the new release is in use, whatever becomes of the old ones
                         releases.prune()
                 finally:

@@ -54,8 +54,7 @@ def roll_back(venv: str, way: Way) -> dict[str, Any]:
                 history.end_unchanged()
         private.remember(history, releases)
         changes = status.changes(current, target) + history.carry_check(current, target)
-        with contextlib.suppress(OSError):  # a full disk must not stop a rollback
-            history.save()
+        history.save_if_possible()
         if changed:
             changes += left_behind(current, target)
             releases.switch_to(target)
